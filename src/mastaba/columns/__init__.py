@@ -1,0 +1,1 @@
+"""A column's kind, and its cells as numbers."""

@@ -1,0 +1,1 @@
+"""Kernels, the two solvers and threads. Knows only arrays."""

@@ -1,0 +1,1 @@
+"""Read tables, write outputs, save and load models."""

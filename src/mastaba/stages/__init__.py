@@ -1,0 +1,1 @@
+"""The frozen pieces that fitted models are made of."""
