@@ -1,0 +1,91 @@
+"""A fitted model is a short list of stages. Rows flow through them: values, then features, then scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from mastaba.engine.arrays import Array, Matrix
+
+_CHUNK_CELLS = 1 << 23  # bounds the memory that scoring needs, whatever the number of rows
+_LEAST_CHUNK_ROWS = 256
+
+
+class Flow(NamedTuple):
+    """Some rows on their way through a model."""
+
+    values: Matrix  # the input, as the column plan gives it
+    features: Matrix  # the values themselves, until a stage encodes them
+    scores: Any = 0.0  # (rows, scores) once a stage has scored
+
+
+class Widths(NamedTuple):
+    """The number of columns in each part of a `Flow`."""
+
+    values: int
+    features: int
+    scores: int = 0
+
+
+class Stage(ABC):
+    """A frozen dataclass of arrays, plain values and other such dataclasses, saved field by field."""
+
+    @abstractmethod
+    def apply(self, flow: Flow, threads: int) -> Flow:
+        """The rows after this stage. Changes no array that it is given."""
+
+    @abstractmethod
+    def check(self, widths: Widths) -> Widths:
+        """The widths after this stage. Raises ValueError unless every type, shape and index is safe.
+
+        Compiled code has no bounds checks, and a loaded stage may come from anyone.
+        """
+
+
+def score(stages: Sequence[Stage], values: Matrix, threads: int) -> Array:
+    """The last stage's scores for every row."""
+    rows = values.shape[0]
+    width = values.nnz // rows + 1 if sp.issparse(values) else values.shape[1]
+    step = max(_LEAST_CHUNK_ROWS, _CHUNK_CELLS // max(width, 64))
+    parts = []
+    for start in range(0, rows, step):
+        chunk = values if rows <= step else values[start : start + step]
+        flow = Flow(chunk, chunk)
+        for stage in stages:
+            flow = stage.apply(flow, threads)
+        parts.append(flow.scores)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def check_stages(stages: Sequence[Stage], columns: int) -> Widths:
+    widths = Widths(columns, columns)
+    for stage in stages:
+        widths = stage.check(widths)
+    return widths
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def require_array(name: str, array: Any, dtype: Any, *shape: int | None, finite: bool = True) -> None:
+    """None in `shape` stands for any length."""
+    require(isinstance(array, np.ndarray) and array.dtype == dtype, f"{name} has the wrong type")
+    fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    require(fits, f"{name} has the shape {array.shape}")
+    require(not finite or np.isfinite(array).all(), f"{name} is not finite")
+
+
+def require_indices(name: str, array: Any, length: int | None, limit: int) -> None:
+    """A vector of int64 from 0 up to, but not including, `limit`."""
+    require_array(name, array, np.int64, length)
+    require(((array >= 0) & (array < limit)).all(), f"{name} points outside the model")
+
+
+def added_scores(widths: Widths, count: int) -> Widths:
+    """The widths after a stage adds `count` scores to any that are there."""
+    require(count > 0 and widths.scores in (0, count), "two stages differ in their number of scores")
+    return widths._replace(scores=count)

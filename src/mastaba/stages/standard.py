@@ -1,0 +1,60 @@
+"""The textbook encoding: z-scores, filled gaps and one-hot text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from mastaba.columns.cells import CATEGORY
+from mastaba.columns.plan import ColumnPlan
+from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.stages.curves import Curve, Curves, Encode
+
+MOST_ONE_HOT = 200  # rarer values of a column share one output
+_BLOCK_CELLS = 1 << 22
+
+
+def each_column(values: Matrix) -> Iterator[Array]:
+    """The columns one by one, dense and contiguous, in bounded memory."""
+    source = values.tocsc() if sp.issparse(values) else values
+    step = max(8, _BLOCK_CELLS // values.shape[0])
+    for start in range(0, values.shape[1], step):
+        yield from dense(source[:, start : start + step].T)
+
+
+def standard_encoding(
+    plan: ColumnPlan, values: Matrix, impute: str | None = "mean", scale: bool = True
+) -> Encode:
+    """`impute` is "mean", "median", "mode", or None to leave a number's gaps as NaN.
+
+    A gap in a category counts as the commonest value under "mode", and as no value otherwise.
+    """
+    curves = []
+    for index, (column, cells) in enumerate(zip(plan.columns, each_column(values), strict=True)):
+        if column.kind == CATEGORY:
+            curves.append(_one_hot(index, len(column.levels), impute == "mode"))
+        else:
+            curves.append(_straight(index, cells[~np.isnan(cells)], impute, scale))
+    return Encode(Curves.side_by_side(curves))
+
+
+def _one_hot(index: int, levels: int, gap_is_commonest: bool) -> Curve:
+    shown = min(levels, MOST_ONE_HOT)
+    heights = np.eye(max(shown, 1) + 2, max(shown + (levels > shown), 1))
+    heights[-1] = heights[0] if gap_is_commonest else 0
+    return Curve(index, np.arange(len(heights) - 1.0), heights)
+
+
+def _straight(index: int, known: Array, impute: str | None, scale: bool) -> Curve:
+    known = known if len(known) else np.zeros(1)
+    mean = known.mean()
+    varies = known.min() < known.max()
+    spread = max(known.std(), abs(mean) * 1e-15, 1e-300) if varies else max(abs(mean), 1.0)
+    if impute == "mode":
+        distinct, counts = np.unique(known, return_counts=True)
+        fill = distinct[counts.argmax()]
+    else:
+        fill = np.median(known) if impute == "median" else mean if impute else np.nan
+    points = np.array([mean, mean + spread, fill])
+    heights = (points - mean) / spread * varies if scale else points
+    return Curve(index, points[:2], heights[:, None], extends=True)

@@ -1,0 +1,72 @@
+"""From scores to probabilities. Scores have a column per class, or one for the second of two classes."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from mastaba.engine.arrays import Array
+
+_ROWS_PER_PIECE = 150  # of the rarer outcome; with fewer, a bend in the link is noise
+_MOST_PIECES = 5
+_LEAST_SLOPE = 1e-3  # per standard deviation: above zero, so that the link keeps the scores' order
+_MOST_CELLS = 400_000
+
+
+def probabilities(logits: Array) -> Array:
+    """A column per class."""
+    if logits.shape[1] == 1:
+        logits = np.hstack([np.zeros_like(logits), logits])
+    shares = np.exp(logits - logits.max(1, keepdims=True))
+    return shares / shares.sum(1, keepdims=True)
+
+
+def winners(scores: Array) -> Array:
+    """Each row's class."""
+    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(1)
+
+
+def pieces(scores: Array, bends: Array) -> Array:
+    """How far each score reaches into each piece of the line that `bends` cut. The last axis is the piece."""
+    edges = np.concatenate([[-np.inf], bends, [np.inf]])
+    return np.minimum(np.maximum(scores[..., None], edges[:-1]), edges[1:])
+
+
+def fit_link(
+    scores: Array, codes: Array, weights: Array, with_bias: bool = True, may_bend: bool = True
+) -> tuple[Array, Array, Array]:
+    """The bends, slopes and bias of the rising polygon that turns scores into the likeliest logits.
+
+    One polygon serves every class. Without a bias, probabilities keep the order of the scores, and a
+    single score of 0 stays at one half. Pass rows that the scores were not trained on.
+    """
+    step = -(-scores.size // _MOST_CELLS)
+    scores, codes, weights = scores[::step], codes[::step], weights[::step] / weights[::step].sum()
+    rows, width = scores.shape
+    classes = max(width, 2)
+    count = min(_MOST_PIECES, 1 + (rows - np.bincount(codes).max()) // _ROWS_PER_PIECE) if may_bend else 1
+    telling = scores if width == 1 else np.sort(scores, axis=1)[:, -2:]
+    bends = np.unique(np.quantile(telling, np.arange(1, count) / count))
+    spread = scores.std() or 1.0
+    origin = pieces(np.array(np.median(scores) if with_bias else 0.0), bends)
+    design = (pieces(scores, bends) - origin).reshape(rows * width, -1) / spread
+    # Half a row of doubt, as in Platt's method, keeps separable scores from an infinite slope.
+    doubt = 0.5 / (rows + 1)
+    truth = (codes[:, None] == np.arange(classes)) * (1 - doubt) + doubt / classes
+    pull = 0.1 / rows  # on the bias of a class that these rows lack
+
+    def loss(parameters: Array) -> tuple[float, Array]:
+        slopes, bias = parameters[:-width], parameters[-width:]
+        logits = (design @ slopes).reshape(rows, width) + bias
+        if width == 1:
+            logits = np.hstack([np.zeros_like(logits), logits])
+        logits -= logits.max(1, keepdims=True)
+        shares = np.exp(logits)
+        totals = shares.sum(1)
+        excess = ((shares / totals[:, None] - truth) * weights[:, None])[:, -width:]
+        value = weights @ (np.log(totals) - (truth * logits).sum(1)) + pull * (bias @ bias) / 2
+        return value, np.concatenate([excess.ravel() @ design, excess.sum(0) + pull * bias])
+
+    bounds = [(_LEAST_SLOPE, None)] * len(origin) + [(None, None) if with_bias else (0, 0)] * width
+    start = np.concatenate([np.full(len(origin), 2.0), np.zeros(width)])
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 60}).x
+    slopes = best[:-width] / spread
+    return bends, slopes, best[-width:] - origin @ slopes
