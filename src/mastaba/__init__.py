@@ -7,11 +7,29 @@ from mastaba.errors import InputError as InputError
 from mastaba.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from mastaba.estimators.gaussian_pyramid import GaussianPyramidSVC as GaussianPyramidSVC
+    from mastaba.estimators.gaussian_pyramid import reduce as reduce
+    from mastaba.estimators.pfw import PFWClassifier as PFWClassifier
+    from mastaba.estimators.polygon import PolygonSVC as PolygonSVC
+    from mastaba.estimators.pyramid import PyramidSVC as PyramidSVC
     from mastaba.estimators.svc import SVC as SVC
+    from mastaba.estimators.table_model import TableModel as TableModel
+    from mastaba.files.model_file import load as load
+    from mastaba.files.model_file import save as save
+    from mastaba.files.reading import read_table as read_table
 
 # Imported on first use, so that `mastaba --help` loads no numerical library.
 _HOMES = {
     "SVC": "estimators.svc",
+    "GaussianPyramidSVC": "estimators.gaussian_pyramid",
+    "PFWClassifier": "estimators.pfw",
+    "PolygonSVC": "estimators.polygon",
+    "PyramidSVC": "estimators.pyramid",
+    "TableModel": "estimators.table_model",
+    "load": "files.model_file",
+    "save": "files.model_file",
+    "read_table": "files.reading",
+    "reduce": "estimators.gaussian_pyramid",
 }
 _EXTRAS = ("cluster", "export", "report", "stego")
 

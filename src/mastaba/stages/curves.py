@@ -139,7 +139,7 @@ class Polygons(Stage):
 
 @inner
 def _place(value: float, knots: Array, first: int, count: int, extends: bool) -> tuple[int, float]:
-    """The knot at or below `value`, and the share of the way to the next. A gap is all the way past the last."""
+    """The knot at or below `value`, and the share of the way to the next. A gap comes after the last."""
     if value != value:
         return count - 1, 1.0
     left, span = np.uint64(first), np.uint64(count - 1)
