@@ -30,3 +30,8 @@ def compiled_strictly(function: Callable[..., Any]) -> Any:
 def inner(function: Callable[..., Any]) -> Any:
     """A helper that only compiled code calls. It is cached as part of its callers."""
     return njit(fastmath=_FAST_MATH, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def borrowing(function: Callable[..., Any]) -> Any:
+    """An `inner` helper that allocates nothing, and so counts no references: threads would fight over them."""
+    return njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)

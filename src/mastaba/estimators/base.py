@@ -3,13 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import validate_data
 
 from mastaba.columns.labels import class_weights, encode_labels, require_two_classes, sample_weights
 from mastaba.columns.plan import ColumnPlan
-from mastaba.engine.arrays import Array, Matrix
+from mastaba.engine.arrays import Array, Matrix, canonical
 from mastaba.engine.threads import thread_count
 from mastaba.errors import InputError
 from mastaba.stages.base import Stage, check_stages, require, score
@@ -23,6 +25,16 @@ def seed_of(random_state: Any) -> int:
     if isinstance(random_state, int | np.integer):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**31))
+
+
+def number_matrix(model: Any, X: Any, reset: bool) -> Matrix:
+    """Finite float32 or float64 cells, dense or canonical CSR, checked as scikit-learn checks them."""
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.char in "fd"
+    fits = plain and not hasattr(model, "feature_names_in_") and (reset or X.shape[1] == model.n_features_in_)
+    if fits and np.isfinite(X).all():  # the full check would be most of a small job
+        return X
+    X = validate_data(model, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32])
+    return canonical(X) if sp.issparse(X) else np.asarray(X)
 
 
 class StagedClassifier(ClassifierMixin, BaseEstimator):

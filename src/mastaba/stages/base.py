@@ -1,7 +1,7 @@
 """A fitted model is a short list of stages. Rows flow through them: values, then features, then scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,11 @@ class Widths(NamedTuple):
 class Stage(ABC):
     """A frozen dataclass of arrays, plain values and other such dataclasses, saved field by field."""
 
+    @property
+    def made_width(self) -> int:
+        """The cells that it makes per row, where those can far outnumber the input's."""
+        return 0
+
     @abstractmethod
     def apply(self, flow: Flow, threads: int) -> Flow:
         """The rows after this stage. Changes no array that it is given."""
@@ -44,14 +49,20 @@ class Stage(ABC):
         """
 
 
-def score(stages: Sequence[Stage], values: Matrix, threads: int) -> Array:
-    """The last stage's scores for every row."""
+def chunks(values: Matrix, made_width: int = 0) -> Iterator[Matrix]:
+    """The rows, a bounded number of cells at a time. `made_width` is the widest thing made from a row."""
     rows = values.shape[0]
     width = values.nnz // rows + 1 if sp.issparse(values) else values.shape[1]
-    step = max(_LEAST_CHUNK_ROWS, _CHUNK_CELLS // max(width, 64))
+    step = max(_LEAST_CHUNK_ROWS, _CHUNK_CELLS // max(width, made_width, 64))
+    return (
+        iter([values]) if rows <= step else (values[start : start + step] for start in range(0, rows, step))
+    )
+
+
+def score(stages: Sequence[Stage], values: Matrix, threads: int) -> Array:
+    """The last stage's scores for every row."""
     parts = []
-    for start in range(0, rows, step):
-        chunk = values if rows <= step else values[start : start + step]
+    for chunk in chunks(values, max(stage.made_width for stage in stages)):
         flow = Flow(chunk, chunk)
         for stage in stages:
             flow = stage.apply(flow, threads)

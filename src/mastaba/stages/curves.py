@@ -111,6 +111,10 @@ class Encode(Stage):
     curves: Curves
     single_precision: bool = False
 
+    @property
+    def made_width(self) -> int:
+        return self.curves.width
+
     def apply(self, flow: Flow, threads: int) -> Flow:
         dtype = np.float32 if self.single_precision else np.float64
         return Flow(flow.values, self.curves.evaluate(flow.values, threads, dtype), flow.scores)

@@ -1,0 +1,138 @@
+"""The dual solver's compiled parts: choosing rows, and optimising them two at a time.
+
+The choice of pairs is that of Fan, Chen and Lin, "Working Set Selection Using Second Order Information
+for Training Support Vector Machines". `dual.py` states the problem and its symbols.
+"""
+
+import numpy as np
+
+from mastaba.engine.arrays import Array
+from mastaba.engine.jit import compiled, compiled_strictly
+from mastaba.engine.lanes import (
+    CACHE_LINE,
+    filled,
+    greatest,
+    if_greater,
+    lane_count,
+    larger,
+    load,
+    multiply_add,
+    rough_inverse,
+    store,
+)
+
+_BARRED = 1e30  # added to a residual, it takes the row out of a choice
+_BINS = 512
+
+
+@compiled_strictly
+def pair_steps(
+    K: Array, ridge: Array, residual: Array, c: Array, low: Array, high: Array, stop: float, most: int
+) -> int:
+    """Improve `c` until its gap is under `stop`, in `most` steps at most. Returns the steps taken.
+
+    `K` is a padded block, and gets the ridge added. `residual` is best centred on the intercept.
+    """
+    count, stride, lanes = len(c), K.shape[1], lane_count(K)
+    room = np.empty(4 * stride + lanes + CACHE_LINE, K.dtype)
+    room = room[(-np.intp(room.ctypes.data) % CACHE_LINE) // room.itemsize :]
+    r, no_rise, no_fall, half_diagonal = room, room[stride:], room[2 * stride :], room[3 * stride :]
+    numbers, end, flattest = room[4 * stride :], -(-count // lanes) * lanes, 1e-30
+    for k in range(stride):
+        r[k], no_rise[k], no_fall[k], half_diagonal[k] = 0, _BARRED, _BARRED, 0
+    for k in range(count):
+        K[k, k] += ridge[k]
+        r[k], half_diagonal[k] = residual[k], K[k, k] / 2
+        no_rise[k], no_fall[k] = 0 if c[k] < high[k] else _BARRED, 0 if c[k] > low[k] else _BARRED
+    for k in range(lanes):
+        numbers[k] = k
+    i = j = 0
+    step = 0.0
+    for taken in range(most):
+        # Apply the last step, and find the row i that most wants to rise.
+        best, where = filled(K, -_BARRED), filled(K, 0)
+        for k in range(0, end, lanes):
+            updated = multiply_add(load(K, j * stride + k) - load(K, i * stride + k), step, load(r, k))
+            store(r, k, updated)
+            wish = updated - load(no_rise, k)
+            where, best = if_greater(wish, best, k, where), larger(wish, best)
+        top = greatest(best)
+        i = np.intp(greatest(if_greater(top, best, 0, where + load(numbers, 0))))
+        # Find the row j whose fall gains most with it.
+        best, widest, own = filled(K, 0), filled(K, 0), half_diagonal[i]
+        flattest = abs(own) * (1e-7 if K.itemsize == 4 else 1e-15) + 1e-30
+        for k in range(0, end, lanes):
+            gap = larger(top - load(r, k) - load(no_fall, k), 0)
+            curvature = larger(load(half_diagonal, k) + own - load(K, i * stride + k), flattest)
+            gain = gap * rough_inverse(curvature) * gap
+            where, best, widest = if_greater(gain, best, k, where), larger(gain, best), larger(gap, widest)
+        most_gain = greatest(best)
+        if not (greatest(widest) >= stop and most_gain > 0):
+            return taken
+        j = np.intp(greatest(if_greater(most_gain, best, 0, where + load(numbers, 0))))
+        if max(i, j) >= count:  # only if the kernel is not finite
+            return taken
+        bend = max(np.float64(own) + half_diagonal[j] - K[i, j], flattest)
+        step = min((np.float64(r[i]) - r[j]) / (2 * bend), high[i] - c[i], c[j] - low[j])
+        c[i] = high[i] if step == high[i] - c[i] else c[i] + step
+        c[j] = low[j] if step == c[j] - low[j] else c[j] - step
+        no_rise[i], no_fall[i] = 0 if c[i] < high[i] else _BARRED, 0 if c[i] > low[i] else _BARRED
+        no_rise[j], no_fall[j] = 0 if c[j] < high[j] else _BARRED, 0 if c[j] > low[j] else _BARRED
+    return most
+
+
+@compiled
+def extremes(residual: Array, c: Array, low: Array, high: Array) -> tuple[float, float]:
+    """The highest residual of a row that can rise, and the lowest of one that can fall."""
+    top, bottom = -np.inf, np.inf
+    for k in range(len(c)):
+        rising = residual[k] if c[k] < high[k] else -np.inf
+        falling = residual[k] if c[k] > low[k] else np.inf
+        top, bottom = rising if rising > top else top, falling if falling < bottom else bottom
+    return top, bottom
+
+
+@compiled
+def undecided(residual: Array, c: Array, low: Array, high: Array, top: float, bottom: float) -> Array:
+    """The rows that can rise from above `bottom`, or fall from below `top`."""
+    rows, count = np.empty(len(c) + 1, np.int64), 0
+    for k in range(len(c)):
+        rows[count] = k
+        count += ((c[k] < high[k]) & (residual[k] > bottom)) | ((c[k] > low[k]) & (residual[k] < top))
+    return rows[:count]
+
+
+@compiled
+def working_set(
+    residual: Array, c: Array, low: Array, high: Array, top: float, bottom: float, kept: Array, size: int
+) -> Array:
+    """`kept`, and the worst rows on each side up to `size` in all, found by a histogram of residuals."""
+    scale, rows = (_BINS - 1) / (top - bottom), len(c)
+    ranks, counts = np.empty((2, rows), np.int32), np.zeros((2, _BINS + 2), np.int64)
+    for k in range(rows):
+        # Rank 0 is only the very worst, so that the pair that defines the gap is always chosen.
+        rise, fall = (top - residual[k]) * scale, (residual[k] - bottom) * scale
+        ranks[0, k] = np.ceil(min(rise, 2.0 * _BINS) / 2) if c[k] < high[k] else _BINS + 1
+        ranks[1, k] = np.ceil(min(fall, 2.0 * _BINS) / 2) if c[k] > low[k] else _BINS + 1
+    taken = np.zeros(rows, np.bool_)
+    for k in kept:
+        taken[k], ranks[0, k], ranks[1, k] = True, _BINS + 1, _BINS + 1
+    for k in range(rows):
+        counts[0, np.uint32(ranks[0, k])] += 1
+        counts[1, np.uint32(ranks[1, k])] += 1
+    for side in range(2):
+        room, last = (size - len(kept)) // 2, 0
+        while last < _BINS and counts[side, last] < room:
+            room -= counts[side, last]
+            last += 1
+        share, due = room / max(counts[side, last], 1), 0.999  # ties are spread over the rows
+        for k in range(rows):
+            if ranks[side, k] <= last:
+                due += share if ranks[side, k] == last else 1.0
+                if due >= 1:
+                    taken[k], due = True, due - 1
+    chosen, count = np.empty(rows + 1, np.int64), 0
+    for k in range(rows):
+        chosen[count] = k
+        count += taken[k]
+    return chosen[:count]
