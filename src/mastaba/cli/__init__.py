@@ -1,1 +1,75 @@
-"""Arguments in, text out."""
+"""Arguments in, text out. Commands import what they compute with only when run, so `--help` is quick."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from mastaba.cli import terminal
+from mastaba.errors import InputError
+from mastaba.version import __version__
+
+MISTAKE = 2
+_CLOSED_PIPE = 141  # what a shell reports for any other program before `| head`
+_EXTRA_OF = {
+    "matplotlib": "report",
+    "jinja2": "report",
+    "PIL": "stego",
+    "onnx": "onnx",
+    "dask": "dask",
+    "distributed": "dask",
+}
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        terminal.say(f"mastaba {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Kernel SVM classifiers for tables. Start with `mastaba demo`."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status. A mistake ends in one message and status 2."""
+    terminal.prepare()
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+            app(arguments, prog_name="mastaba")
+    except SystemExit as done:
+        return int(done.code or 0)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE
+    except (InputError, OSError, MemoryError, ModuleNotFoundError) as error:
+        terminal.tell(f"Error: {_message(error)}")
+        return MISTAKE
+    return 0
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and (extra := _EXTRA_OF.get(str(error.name).split(".")[0])):
+        return f'This needs the {extra} extra. In mastaba\'s folder, run: pip install ".[{extra}]"'
+    if isinstance(error, MemoryError):
+        return f"This machine ran out of memory. {error}"
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)
