@@ -1,0 +1,165 @@
+"""What PFW counts as it reads rows. Tallies of different rows add up, so fits can be split and merged.
+
+Moments are an array (classes, 5, columns): weight, mean, summed squared deviations, least, greatest.
+Evidence is an array (classes, 2, slopes + 1), by true class and by whether the first class won: the
+derivative of the held-out log loss at each slope of the link, then the weight that was scored.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.engine.jit import compiled, compiled_strictly, inner
+from mastaba.engine.threads import checkpoint, spans, thread_map
+from mastaba.stages.link import Link
+from mastaba.stages.profiles import BLOCK_CELLS, EMPTY_SCORE, Profiles
+from mastaba.validation.splits import row_hashes
+
+WEIGHT, MEAN, SQUARES, LOW, HIGH = range(5)
+SLOPES = 2.0 ** np.arange(-4, 12)  # each twice the last, so that one exp serves them all
+_HELD_OUT_ROWS = 8192  # plenty for two slopes
+_MOST_PARTS = 32  # fixed, so that the result does not depend on the number of threads
+_PART_ROWS_PER_GROUP = 100  # keeps the parts' moments far smaller than the table
+# Before any evidence, a lead of 0.1 in degree is right two times in three. This counts as one row.
+_PRIOR = 0.1 * (1 / (1 + np.exp(-0.1 * SLOPES)) - 2 / 3)
+_PRIOR_SHARE = 0.02  # and never as more than this share of the weight
+
+
+def no_moments(groups: int, columns: int) -> Array:
+    moments = np.zeros((groups, 5, columns))
+    moments[:, LOW], moments[:, HIGH] = np.inf, -np.inf
+    return moments
+
+
+def no_evidence(classes: int) -> Array:
+    return np.zeros((classes, 2, len(SLOPES) + 1))
+
+
+def tally(
+    values: Matrix, codes: Array, weights: Array, earlier: Array, printed: bool, threads: int
+) -> tuple[Array, Array]:
+    """The `earlier` moments with these rows added, and the evidence of these rows, in one pass.
+
+    A sample is counted apart, in two folds, so that each fold is scored by profiles that lack it.
+    """
+    classes, rows = len(earlier), len(codes)
+    held = slice(rows) if rows <= _HELD_OUT_ROWS else np.random.default_rng(0).choice(rows, _HELD_OUT_ROWS)
+    sample = values[held]
+    folds = (row_hashes(sample, 0) >> np.uint64(63)).view(np.int64)
+    groups = codes + 2 * classes
+    groups[held] = codes[held] + folds * classes
+    first, second, rest = _moments(values, groups, weights, 3 * classes, threads).reshape(3, *earlier.shape)
+    rest = pooled(earlier, rest)
+    others = pooled(rest, second), pooled(rest, first)
+    evidence = no_evidence(classes)
+    for fold, moments in enumerate(others):
+        own = np.flatnonzero(folds == fold)
+        ranks = profiles_of(moments, printed).ranks(sample[own], threads)
+        _weigh(ranks, codes[held][own], weights[held][own], evidence)
+    moments = pooled(others[0], first)
+    return moments, evidence * moments[:, WEIGHT].max()  # a stream's first profiles say little of its last
+
+
+def profiles_of(moments: Array, printed: bool) -> Profiles:
+    weights = moments[:, WEIGHT]
+    means, squares, lows, highs = (np.where(weights > 0, moments[:, at], np.nan) for at in range(MEAN, 5))
+    return Profiles(means, np.sqrt(squares / weights), lows, highs, printed)
+
+
+def link_of(moments: Array, evidence: Array) -> Link:
+    """The likeliest slope from degrees to logits. Of two classes, each gets its own for when it leads."""
+    totals, scored = moments[:, WEIGHT].max(1), evidence[:, :, -1].sum(1)
+    shares = np.zeros(len(totals))
+    if np.count_nonzero(scored) > 1:  # the rows of one class would only ever vouch for that class
+        np.divide(totals, scored, shares, where=scored > 0)
+    second, first = (shares @ evidence.reshape(len(shares), -1)).reshape(2, -1)[:, :-1]
+    prior = _PRIOR * min(1.0, _PRIOR_SHARE * totals.sum() or 1.0)
+    sides = [first, second] if len(totals) == 2 else [first + second]
+    slopes = np.exp(np.array([np.interp(0, side + prior, np.log(SLOPES)) for side in sides]))
+    return Link(np.zeros(len(sides) - 1), slopes, np.zeros(1 if len(totals) == 2 else len(totals)))
+
+
+def _moments(values: Matrix, groups: Array, weights: Array, count: int, threads: int) -> Array:
+    rows, columns = values.shape
+    step = max(1, BLOCK_CELLS // columns)
+
+    def count_part(part: slice) -> Array:
+        moments = no_moments(count, columns)
+        for start in range(part.start, part.stop, step):
+            checkpoint()
+            block = slice(start, min(start + step, part.stop))
+            _add_rows(dense(values[block]), groups[block], weights[block], moments)
+        return moments
+
+    parts = spans(rows, min(_MOST_PARTS, rows // (_PART_ROWS_PER_GROUP * count)), step)
+    return reduce(pooled, thread_map(count_part, parts, threads))
+
+
+@compiled_strictly
+def _add_rows(rows: Array, groups: Array, weights: Array, moments: Array) -> None:
+    """Welford's update, which stays exact for a constant column and accurate far from zero."""
+    for row in range(len(rows)):
+        group, weight = groups[row], weights[row]
+        if weight == 0:
+            continue
+        totals, means, squares = moments[group, WEIGHT], moments[group, MEAN], moments[group, SQUARES]
+        for column in range(rows.shape[1]):
+            value, total = rows[row, column], totals[column]
+            known = value == value
+            offset = value - means[column] if known else 0.0
+            share = weight / (total + weight)
+            totals[column] = total + (weight if known else 0.0)
+            means[column] += offset * share
+            squares[column] += offset * (total * share) * offset
+        lows, highs = moments[group, LOW], moments[group, HIGH]
+        for column in range(rows.shape[1]):
+            lows[column] = _least(rows[row, column], lows[column])
+            highs[column] = -_least(-rows[row, column], -highs[column])
+
+
+@inner
+def _least(value: float, least: float) -> float:
+    return value if value < least else least
+
+
+@compiled_strictly
+def pooled(left: Array, right: Array) -> Array:
+    """The moments of two sets of rows together (Chan, Golub and LeVeque)."""
+    both = np.empty(left.shape)
+    for group in range(len(both)):
+        a, b, out = left[group], right[group], both[group]
+        for column in range(both.shape[2]):
+            total, offset = a[WEIGHT, column] + b[WEIGHT, column], b[MEAN, column] - a[MEAN, column]
+            share = b[WEIGHT, column] / total if total else 0.0
+            between = offset * (a[WEIGHT, column] * share) * offset
+            out[WEIGHT, column] = total
+            out[MEAN, column] = a[MEAN, column] + offset * share
+            out[SQUARES, column] = a[SQUARES, column] + b[SQUARES, column] + between
+            out[LOW, column] = min(a[LOW, column], b[LOW, column])
+            out[HIGH, column] = max(a[HIGH, column], b[HIGH, column])
+    return both
+
+
+@compiled
+def _weigh(ranks: Array, codes: Array, weights: Array, evidence: Array) -> None:
+    """Adds the rows to the evidence. The loss's derivative is the expected rank less the true class's."""
+    odds = np.empty(ranks.shape[1])
+    for row in range(len(ranks)):
+        own, best, rivals = ranks[row, codes[row]], EMPTY_SCORE, -1
+        for group in range(len(odds)):
+            best = max(best, ranks[row, group])
+            rivals += ranks[row, group] > EMPTY_SCORE
+        if own == EMPTY_SCORE or not rivals:
+            continue
+        for group in range(len(odds)):
+            odds[group] = np.exp(SLOPES[0] * (ranks[row, group] - best))
+        side = int(ranks[row, 0] == best)
+        for slope in range(len(SLOPES)):
+            total = excess = 0.0
+            for group in range(len(odds)):
+                total += odds[group]
+                excess += odds[group] * (ranks[row, group] - own)
+                odds[group] = odds[group] ** 2 if odds[group] > 1e-100 else 0.0  # denormals are slow
+            evidence[codes[row], side, slope] += weights[row] * excess / total
+        evidence[codes[row], side, len(SLOPES)] += weights[row]

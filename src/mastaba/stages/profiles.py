@@ -1,0 +1,106 @@
+"""PFW's reference profiles, and the degree to which a row belongs to each (Equations 14 to 17)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.engine.jit import compiled, inner
+from mastaba.engine.threads import thread_map
+from mastaba.stages.base import Flow, Stage, Widths, added_scores, require, require_array
+
+TIE_WEIGHT = 1e-9  # of log(1 + mean z): far below any real lead in degree, far above rounding
+FARTHEST_Z = 1e30  # also the z of any other value, where σ = 0
+EMPTY_SCORE = -1e4  # of a class without rows, whose probability must come to 0
+BLOCK_CELLS = 1 << 17  # a block that has to be converted stays in the cache
+
+
+@dataclass(frozen=True)
+class Profiles(Stage):
+    """Adds each class's mean degree to the scores. With two classes, the second's lead over the first.
+
+    The arrays are (classes, columns). `means` is NaN where a class never had a value.
+    """
+
+    means: Array
+    deviations: Array
+    lows: Array
+    highs: Array
+    printed: bool = False
+
+    def degrees(self, features: Matrix, threads: int) -> Array:
+        """Equation 17: the mean degree per row and class."""
+        return self._fill(_mean_degrees, features, len(self.means), threads, 0.0)
+
+    def each_degree(self, features: Matrix, threads: int) -> Array:
+        """Equation 16: a degree per row, class and column, class by class."""
+        return self._fill(_each_degree, features, self.means.size, threads)
+
+    def ranks(self, features: Matrix, threads: int) -> Array:
+        """The mean degrees, with ties going to the smallest mean z."""
+        return self._fill(_mean_degrees, features, len(self.means), threads, TIE_WEIGHT)
+
+    def apply(self, flow: Flow, threads: int) -> Flow:
+        ranks = self.ranks(flow.features, threads)
+        scores = ranks[:, 1:] - ranks[:, :1] if ranks.shape[1] == 2 else ranks
+        return Flow(flow.values, flow.features, scores + flow.scores)
+
+    def check(self, widths: Widths) -> Widths:
+        require_array("the means", self.means, np.float64, None, widths.features, finite=False)
+        for name in ("deviations", "lows", "highs"):
+            require_array(f"the {name}", getattr(self, name), np.float64, *self.means.shape, finite=False)
+        require(isinstance(self.printed, bool), "the membership is unknown")
+        return added_scores(widths, 1 if len(self.means) == 2 else len(self.means))
+
+    def _fill(
+        self, loop: Callable[..., None], features: Matrix, width: int, threads: int, *more: Any
+    ) -> Array:
+        rows, step = features.shape[0], max(1, BLOCK_CELLS // features.shape[1])
+        table = np.array([self.means, np.maximum(self.deviations, 1e-300), self.lows, self.highs])
+        out = np.empty((rows, width))
+
+        def fill(start: int) -> None:
+            loop(dense(features[start : start + step]), table, self.printed, out[start : start + step], *more)
+
+        thread_map(fill, range(0, rows, step), threads)
+        return out
+
+
+@inner
+def _degree(value: float, table: Array, group: int, column: int, printed: bool) -> tuple[float, float]:
+    """The degree and z. A gap, on either side, has degree 0 and a z of NaN."""
+    z = abs(value - table[0, group, column]) / table[1, group, column]
+    sawtooth = 1.0 if z <= 1 else 2 - z if z <= 2 else 3 - z
+    degree = sawtooth if printed else 1.0 if z <= 1 else (3 - z) / 2
+    inside = (z < 3) & (value >= table[2, group, column]) & (value <= table[3, group, column])
+    return degree if inside else 0.0, z
+
+
+@compiled
+def _each_degree(rows: Array, table: Array, printed: bool, out: Array) -> None:
+    width = rows.shape[1]
+    for row in range(len(rows)):
+        for group in range(table.shape[1]):
+            degrees = out[row, group * width : (group + 1) * width]
+            for column in range(width):
+                degrees[column] = _degree(rows[row, column], table, group, column, printed)[0]
+
+
+@compiled
+def _mean_degrees(rows: Array, table: Array, printed: bool, out: Array, tie_weight: float) -> None:
+    for group in range(table.shape[1]):
+        empty = True
+        for column in range(rows.shape[1]):
+            empty &= np.isnan(table[0, group, column])
+        for row in range(len(rows)):
+            total = distance = known = 0.0
+            for column in range(rows.shape[1]):
+                degree, z = _degree(rows[row, column], table, group, column, printed)
+                total += degree
+                distance += z if z < FARTHEST_Z else FARTHEST_Z if z == z else 0.0
+                known += 1.0 if z == z else 0.0
+            mean_z = distance / known if known else FARTHEST_Z
+            rank = total / max(known, 1.0) - tie_weight * np.log(1 + mean_z)
+            out[row, group] = EMPTY_SCORE if empty and tie_weight else rank

@@ -1,0 +1,160 @@
+import tracemalloc
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.datasets import make_classification
+from sklearn.metrics import log_loss
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from mastaba import InputError, PFWClassifier
+
+
+def equation_16(x, sample, printed):
+    """One value's degree in the profile of `sample`, written as the paper writes it."""
+    mean, sigma = sample.mean(), sample.std()
+    if not sample.min() <= x <= sample.max():
+        return 0.0
+    a, b, c, d, e, f = mean + sigma * np.array([-3, -2, -1, 1, 2, 3])
+    if c <= x <= d or sample.min() == sample.max():
+        return 1.0
+    if x < a or x > f:
+        return 0.0
+    base, height = (0.0, 1.0) if printed else (0.5, 0.5)
+    if x < b:
+        return height * (x - a) / (b - a)
+    if x < c:
+        return base + height * (x - b) / (c - b)
+    return base + height * (e - x) / (e - d) if x <= e else height * (f - x) / (f - e)
+
+
+def table(seed, rows=60, columns=3, classes=3, gaps=0.1):
+    random = np.random.default_rng(seed)
+    y = np.arange(rows) % classes
+    X = random.standard_t(3, (rows, columns)) * (1 + y[:, None]) + y[:, None]
+    X[classes:][random.random(X[classes:].shape) < gaps] = np.nan
+    return X, y
+
+
+@parametrize_with_checks([PFWClassifier()])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@given(st.integers(0, 999), st.integers(1, 9), st.integers(2, 4), st.booleans())
+def test_degrees_follow_the_equations(seed, columns, classes, printed):
+    X, y = table(seed, 60, columns, classes)
+    new, _ = table(seed + 1, 15, columns, classes)
+    model = PFWClassifier("printed" if printed else "polygon").fit(X, y)
+    samples = [[cells[~np.isnan(cells)] for cells in X[y == label].T] for label in range(classes)]
+    expected = np.array(
+        [
+            [[equation_16(x, s, printed) for x, s in zip(row, own, strict=True)] for own in samples]
+            for row in new
+        ]
+    )
+    means = expected.sum(2) / np.maximum(1, (~np.isnan(new)).sum(1))[:, None]
+    np.testing.assert_allclose(model.transform(new), expected.reshape(15, -1), atol=1e-9)
+    np.testing.assert_allclose(model.membership_degrees(new), means, atol=1e-9)
+    np.testing.assert_allclose(means[np.arange(15), model.predict(new)], means.max(1), atol=1e-9)
+    leads = means[:, :, None] > means[:, None, :] + 1e-6
+    chances = model.predict_proba(new)
+    assert (chances[:, :, None] >= chances[:, None, :])[leads].all()
+
+
+@pytest.mark.parametrize(
+    ("membership", "expected"),
+    [("polygon", [1, 1, 0.75, 0.5, 0.25, 0, 0]), ("printed", [1, 1, 0.5, 0, 0.5, 0, 0])],
+)
+def test_degrees_at_each_border(membership, expected):
+    X, y = [[2.0], [10], [18], [99]], [0, 0, 0, 1]
+    model = PFWClassifier(membership).fit(X, y, sample_weight=[1, 30, 1, 1])  # mean 10, σ 2
+    z = np.array([0, 1, 1.5, 2, 2.5, 3, 3.5])[:, None]
+    for side in (-1, 1):
+        np.testing.assert_allclose(model.membership_degrees(10 + side * 2 * z)[:, 0], expected, atol=1e-9)
+
+
+def test_profiles_show_moved_borders_and_null_bands():
+    frame = pd.DataFrame({"size": [0, 0, 0, 0, 5, 7, 7]})
+    model = PFWClassifier().fit(frame, list("aaaaabb"))
+    np.testing.assert_allclose(
+        model.profiles_.loc["a", "size"], [1, 2, 0, 5, np.nan, np.nan, 0, 3, 5, np.nan]
+    )
+    degrees = model.transform(pd.DataFrame({"size": [-0.01, 0, 5, 5.01, 7, 7.01]}))
+    np.testing.assert_allclose(degrees.T, [[0, 1, 0.5, 0, 0, 0], [0, 0, 0, 0, 1, 0]])
+    assert list(model.get_feature_names_out()) == ["size in a", "size in b"]
+
+
+def test_a_tie_goes_to_the_nearest_class():
+    model = PFWClassifier().fit([[-2], [2], [-1], [3]], [0, 0, 1, 1])
+    assert model.predict([[0.4], [0.6], [-50], [50]]).tolist() == [0, 1, 0, 1]
+
+
+@given(st.integers(0, 999), st.lists(st.integers(1, 59), unique=True, max_size=5), st.sampled_from([0, 1e9]))
+def test_batches_and_merges_equal_one_fit(seed, cuts, shift):
+    X, y = table(seed)
+    X, y = X[np.argsort(-y)] + shift, np.array(["a", "bb", "ccc"])[-np.sort(-y)]
+    parts = [slice(*ends) for ends in pairwise([0, *sorted(cuts), 60])]
+    streamed, merged = PFWClassifier(), PFWClassifier().partial_fit(X[parts[0]], y[parts[0]])
+    for part in parts:
+        streamed.partial_fit(X[part], y[part])
+    for part in parts[1:]:
+        merged.merge(PFWClassifier().partial_fit(X[part], y[part]))
+    whole = PFWClassifier().fit(X, y)
+    np.testing.assert_allclose(
+        whole.profiles_["std"], pd.DataFrame(X - shift).groupby(y).std(ddof=0).stack(), 1e-6
+    )
+    for model in (streamed, merged):
+        pd.testing.assert_frame_equal(model.profiles_, whole.profiles_, rtol=1e-14, atol=1e-6)
+        assert np.isfinite(model.predict_proba(X)).all()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("batch", [6000, 20])
+def test_probabilities_match_how_often_it_is_right(classes, batch):
+    X, y = make_classification(12000, n_informative=6, n_classes=classes, random_state=0)
+    model = PFWClassifier()
+    for start in range(0, 6000, batch):
+        model.partial_fit(X[start : start + batch], y[start : start + batch])
+    assert model.predict_proba(X[6000:]).max(1).mean() == pytest.approx(
+        model.score(X[6000:], y[6000:]), abs=0.04
+    )
+
+
+def test_noise_gets_no_confidence_from_the_training_rows():
+    X, y = np.random.default_rng(0).normal(size=(2200, 500)), np.arange(2200) % 2
+    assert log_loss(y[200:], PFWClassifier().fit(X[:200], y[:200]).predict_proba(X[200:])) < 0.72
+
+
+def test_a_class_without_weight_is_never_predicted():
+    X, y = table(0)
+    chances = PFWClassifier().fit(X, y, sample_weight=y != 1).predict_proba(X * 100)
+    assert (chances[:, 1] < 1e-100).all()
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.float32, np.asfortranarray, pd.DataFrame])
+def test_large_input_is_not_copied_and_threads_change_nothing(layout):
+    X, y = table(0, 100_000, 80, 2, gaps=0)
+    X = layout(X)
+    serial = PFWClassifier(n_jobs=1).fit(X, y).predict_proba(X)
+    tracemalloc.start()
+    threaded = PFWClassifier(n_jobs=2).fit(X, y).predict_proba(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < np.asarray(X).nbytes / 2
+    np.testing.assert_array_equal(serial, threaded)
+
+
+def test_bad_input_is_named():
+    frame = pd.DataFrame({"size": [1, 2, np.inf, 4], "town": list("abab")})
+    with pytest.raises(InputError, match="'town' does not hold numbers"):
+        PFWClassifier().fit(frame, [0, 0, 1, 1])
+    with pytest.raises(InputError, match="'size' has inf in row 2"):
+        PFWClassifier().fit(frame[["size"]], [0, 0, 1, 1])
+    with pytest.raises(InputError, match="same columns"):
+        PFWClassifier().fit(*table(0)).merge(PFWClassifier().fit(*table(0, columns=2)))
+    with pytest.raises(InputError, match="1 class so far"):
+        PFWClassifier().partial_fit([[1.0]], [0]).predict([[1.0]])
