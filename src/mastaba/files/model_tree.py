@@ -34,6 +34,7 @@ _HOMES = {
     "Encode": "stages.curves",
     "Formula": "engine.points",
     "GaussianPyramidSVC": "estimators.gaussian_pyramid",
+    "Job": "estimators.job",
     "KernelSum": "stages.kernel_sum",
     "Linear": "stages.linear",
     "Link": "stages.link",

@@ -3,10 +3,13 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from mastaba.errors import InputError
 
 
 @contextmanager
@@ -32,3 +35,26 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_output(path: str | os.PathLike[str], *others: object) -> None:
+    """Refuses, before any work, a path that cannot be written or that is among a command's `others`."""
+    target = Path(path)
+    if target.is_dir() or os.fspath(path).endswith(os.sep):
+        raise InputError(f"Cannot write {path}: it is a folder. Give a file's name.")
+    if target.exists() and not target.is_file():
+        return
+    for other in (Path(other) for other in others if isinstance(other, str | os.PathLike)):
+        if other.resolve() == target.resolve() or (
+            other.exists() and target.exists() and other.samefile(path)
+        ):
+            raise InputError(f"Cannot write {path}: it is an input, or another output, of this command.")
+    folder = target.resolve().parent
+    if not folder.is_dir():
+        raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only.")
