@@ -28,23 +28,26 @@ ARRAY_KINDS = "biufSUMm"
 # The only classes that a file can name, and where each lives. A name is part of the format; a home is not.
 _HOMES = {
     "Cells": "stages.cells",
+    "ClassGaussians": "estimators.class_gaussians",
     "Column": "columns.cells",
     "ColumnPlan": "columns.plan",
     "Curves": "stages.curves",
     "Encode": "stages.curves",
-    "Formula": "engine.points",
     "GaussianPyramidSVC": "estimators.gaussian_pyramid",
     "Job": "estimators.job",
     "KernelSum": "stages.kernel_sum",
     "Linear": "stages.linear",
     "Link": "stages.link",
     "PFWClassifier": "estimators.pfw",
+    "PairSums": "stages.pairs",
     "PolygonSVC": "estimators.polygon",
     "Polygons": "stages.curves",
+    "Profiles": "stages.profiles",
     "PyramidSVC": "estimators.pyramid",
     "SVC": "estimators.svc",
     "TableModel": "estimators.table_model",
-    "Votes": "stages.votes",
+    "Vectors": "stages.kernel_sum",
+    "Votes": "stages.pairs",
 }
 _UNSAVED = {"_metadata_request"}  # scikit-learn's, and of use only to a fit inside a pipeline
 
