@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import make_classification
 from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from mastaba import InputError, PFWClassifier
+from mastaba import SVC, InputError, PFWClassifier, load, save
 
 
 def equation_16(x, sample, printed):
@@ -158,3 +159,24 @@ def test_bad_input_is_named():
         PFWClassifier().fit(*table(0)).merge(PFWClassifier().fit(*table(0, columns=2)))
     with pytest.raises(InputError, match="1 class so far"):
         PFWClassifier().partial_fit([[1.0]], [0]).predict([[1.0]])
+
+
+def test_it_serves_as_a_kernel():
+    random = np.random.default_rng(0)
+    y = np.arange(1200) % 2
+    X = random.normal(size=(1200, 12)) * (1 + y[:, None])  # a narrow class inside a wide one
+    kernel = make_pipeline(PFWClassifier(), SVC()).fit(X[:800], y[:800])
+    assert kernel.score(X[800:], y[800:]) > 0.9 > 0.6 > kernel[0].score(X[800:], y[800:])
+
+
+def test_the_telling_feature_is_the_important_one():
+    X = np.random.default_rng(0).normal(size=(2000, 3))
+    assert PFWClassifier().fit(X, X[:, 1] > 0).feature_importances_[1] > 0.8
+
+
+def test_a_loaded_model_goes_on_learning(tmp_path):
+    X, y = table(0)
+    model = PFWClassifier().fit(X[:30], y[:30])
+    save(model, tmp_path / "pfw.mastaba")
+    loaded = load(tmp_path / "pfw.mastaba").partial_fit(X[30:], y[30:])
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.partial_fit(X[30:], y[30:]).predict_proba(X))

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
@@ -18,6 +19,8 @@ from mastaba.estimators import pfw_tallies as tallies
 from mastaba.estimators.base import MOST_CLASSES, StagedClassifier
 from mastaba.stages.base import require, require_array
 from mastaba.stages.profiles import Profiles
+
+_QUANTILES = ndtri((np.arange(16)[:, None] + 0.5) / 16)  # of a standard normal, each equally likely
 
 
 class PFWClassifier(TransformerMixin, StagedClassifier):
@@ -34,6 +37,7 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
     Attributes
     ----------
     profiles_ : the paper's Table 2, a row per class and feature.
+    feature_importances_ : a share per feature.
     """
 
     moments_: Array
@@ -103,6 +107,18 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
             table[f"RR{band}"] = np.where(exists, np.minimum(mean + std * band, high), np.nan)
         index = pd.MultiIndex.from_product([self.classes_, self._names()], names=["class", "feature"])
         return pd.DataFrame({name: cells.ravel() for name, cells in table.items()}, index)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """How much the classes' degrees differ in each feature, at values that are typical of each class."""
+        profiles = self._profiles()
+        spread = np.zeros(self.n_features_in_)
+        for at, mean in enumerate(profiles.means):
+            typical = np.clip(
+                mean + _QUANTILES * profiles.deviations[at], profiles.lows[at], profiles.highs[at]
+            )
+            spread += profiles.each_degree(typical, 1).reshape(-1, *profiles.means.shape).std(1).mean(0)
+        return spread / (spread.sum() or 1.0)
 
     def check(self) -> None:
         super().check()

@@ -9,11 +9,11 @@ from functools import reduce
 
 import numpy as np
 
-from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.engine.arrays import Array, Matrix
 from mastaba.engine.jit import compiled, compiled_strictly, inner
 from mastaba.engine.threads import checkpoint, spans, thread_map
 from mastaba.stages.link import Link
-from mastaba.stages.profiles import BLOCK_CELLS, EMPTY_SCORE, Profiles
+from mastaba.stages.profiles import BLOCK_CELLS, EMPTY_SCORE, Profiles, block_of
 from mastaba.validation.splits import row_hashes
 
 WEIGHT, MEAN, SQUARES, LOW, HIGH = range(5)
@@ -89,7 +89,7 @@ def _moments(values: Matrix, groups: Array, weights: Array, count: int, threads:
         for start in range(part.start, part.stop, step):
             checkpoint()
             block = slice(start, min(start + step, part.stop))
-            _add_rows(dense(values[block]), groups[block], weights[block], moments)
+            _add_rows(block_of(values, block), groups[block], weights[block], moments)
         return moments
 
     parts = spans(rows, min(_MOST_PARTS, rows // (_PART_ROWS_PER_GROUP * count)), step)
@@ -126,7 +126,7 @@ def _least(value: float, least: float) -> float:
 @compiled_strictly
 def pooled(left: Array, right: Array) -> Array:
     """The moments of two sets of rows together (Chan, Golub and LeVeque)."""
-    both = np.empty(left.shape)
+    both = np.empty_like(left)
     for group in range(len(both)):
         a, b, out = left[group], right[group], both[group]
         for column in range(both.shape[2]):

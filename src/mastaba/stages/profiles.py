@@ -62,10 +62,17 @@ class Profiles(Stage):
         out = np.empty((rows, width))
 
         def fill(start: int) -> None:
-            loop(dense(features[start : start + step]), table, self.printed, out[start : start + step], *more)
+            block = slice(start, start + step)
+            loop(block_of(features, block), table, self.printed, out[block], *more)
 
         thread_map(fill, range(0, rows, step), threads)
         return out
+
+
+def block_of(matrix: Matrix, rows: slice) -> Array:
+    """Some rows for compiled code. A DataFrame's lie column by column, and turn faster once in the cache."""
+    block = matrix[rows]
+    return dense(block.copy("K") if isinstance(block, np.ndarray) and not block.flags.c_contiguous else block)
 
 
 @inner
