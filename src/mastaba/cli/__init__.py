@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from mastaba.cli import terminal
+from mastaba.cli.export import export
 from mastaba.errors import InputError
 from mastaba.version import __version__
 
@@ -45,6 +46,9 @@ def _about(
     ] = False,
 ) -> None:
     """Kernel SVM classifiers for tables. Start with `mastaba demo`."""
+
+
+app.command()(export)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
