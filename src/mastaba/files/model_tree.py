@@ -21,7 +21,7 @@ import scipy.sparse as sp
 
 from mastaba.engine.arrays import Array
 from mastaba.errors import InputError
-from mastaba.stages.base import require
+from mastaba.stages.base import require, require_array
 
 ARRAY_KINDS = "biufSUMm"
 
@@ -157,9 +157,20 @@ def rebuild(node: Any, arrays: list[Array]) -> Any:
     estimator = kind(**{name: fields.pop(name) for name in kind._get_param_names()})
     require(not any(hasattr(kind, name) for name in fields), f"it replaces a part of {tag}")
     vars(estimator).update(fields)
-    if fields and hasattr(estimator, "_parameter_constraints"):
-        estimator._validate_params()
+    if fields:
+        _check_fitted(estimator)
     return estimator
+
+
+def _check_fitted(estimator: Any) -> None:
+    """What scikit-learn's conventions promise. The estimator's own `check` does the rest."""
+    if hasattr(estimator, "_parameter_constraints"):
+        estimator._validate_params()
+    require(len(set(estimator.classes_.tolist())) == len(estimator.classes_) > 0, "its classes repeat")
+    if hasattr(estimator, "feature_names_in_"):
+        names = estimator.feature_names_in_
+        require_array("the columns' names", names, object, estimator.n_features_in_, finite=False)
+        require(all(isinstance(name, str) for name in names), "a column's name is not text")
 
 
 @cache
@@ -168,8 +179,6 @@ def _class(name: str) -> Any:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    if isinstance(value, tuple):
-        return value._asdict()  # type: ignore[attr-defined]
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
     return {name: field for name, field in vars(value).items() if name not in _UNSAVED}
