@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from mastaba.cli import terminal
+from mastaba.cli import tables, terminal
+from mastaba.cli.demo import demo
 from mastaba.cli.export import export
 from mastaba.errors import InputError
 from mastaba.version import __version__
@@ -48,7 +49,8 @@ def _about(
     """Kernel SVM classifiers for tables. Start with `mastaba demo`."""
 
 
-app.command()(export)
+for _command in (demo, tables.train, tables.predict, tables.evaluate, tables.compare, tables.explain, export):
+    app.command()(_command)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 
 # Control codes and direction overrides can rewrite what a terminal shows.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_WIDEST_CELL = 60
+_WIDEST_CELL = 100
+_displays: list[Any] = []
 
 
 def prepare() -> None:
@@ -85,8 +86,22 @@ def progress() -> Iterator[None]:
             # Rich stops the spinner and the clock for good once a task is complete.
             display.update(task, description=safe(step), completed=done, total=max(total, done) + 0.01)
 
-        with listening(draw):
-            yield
+        _displays.append(display)
+        try:
+            with listening(draw):
+                yield
+        finally:
+            _displays.remove(display)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Takes the progress bar off the screen, for results that come before the work is over."""
+    for display in _displays:
+        display.stop()
+    yield
+    for display in _displays:
+        display.start()
 
 
 def _cell(cell: object) -> str:

@@ -25,12 +25,13 @@ from mastaba.stages.curves import Encode
 from mastaba.stages.standard import each_column, standard_encoding
 from mastaba.validation.calibration import probabilities
 from mastaba.validation.metrics import METRICS, decision_weights, rarer_class
-from mastaba.validation.splits import folds
+from mastaba.validation.splits import folds, row_hashes
 
-HELD_OUT_FOLDS = 5
+_FOLDS = 5
 _FEW_ROWS = 1000  # below this a fifth of the rows says too little, so every fifth takes a turn
 _TYPICAL_SHARES = np.arange(0.1, 1, 0.2)
 _TYPICAL_ROWS = 20_000
+_FINGERPRINTS = 1000
 _TINY = 1e-300
 
 
@@ -60,6 +61,7 @@ class TableModel(ClassifierMixin, BaseEstimator):
     job_: Job
     typical_: Array | None  # five quantiles of each column, for explanations
     importances_: Array | None  # `mastaba.train` measures them
+    fingerprints_: Array | None  # the lowest hashes of the training rows, which tell if a test reuses them
 
     def __init__(
         self, estimator: Any, *, metric: str | None = None, positive: Any = None, random_state: Any = 0
@@ -101,6 +103,7 @@ class TableModel(ClassifierMixin, BaseEstimator):
         estimator.fit(table, classes[codes], **({} if weights is None else {"sample_weight": weights}))
         self._adopt(estimator, plan, encoding)
         self.positive_, self.decision_weights_, self.typical_ = positive, tuned, typical_values(values)
+        self.fingerprints_ = np.sort(fingerprints(values))[:_FINGERPRINTS].copy()
         return self
 
     @property
@@ -166,6 +169,8 @@ class TableModel(ClassifierMixin, BaseEstimator):
             require_array("typical values", self.typical_, float, len(_TYPICAL_SHARES), columns, finite=False)
         if self.importances_ is not None:
             require_array("the importances", self.importances_, np.float64, columns)
+        if self.fingerprints_ is not None:
+            require_array("the fingerprints", self.fingerprints_, np.uint64, max(1, len(self.fingerprints_)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -176,6 +181,7 @@ class TableModel(ClassifierMixin, BaseEstimator):
         self.estimator_, self.plan_, self.encoding_, self.job_ = estimator, plan, encoding, Job()
         self.classes_, self.n_features_in_ = estimator.classes_, len(plan.columns)
         self.positive_ = self.decision_weights_ = self.typical_ = self.importances_ = None
+        self.fingerprints_ = None
         self.__dict__.pop("feature_names_in_", None)
         if plan.named:
             self.feature_names_in_ = np.array(plan.names, object)
@@ -227,13 +233,21 @@ def positive_index(label: Any, classes: Array, codes: Array) -> int | None:
 
 def held_out_turns(values: Matrix, codes: Array, seed: int, count: int = 0) -> list[tuple[Array, Array]]:
     """Rows to fit on and rows to hold out: every one of `count` folds, or else as few as will do."""
-    fold_of = folds(values, codes, count or HELD_OUT_FOLDS, seed)
+    fold_of = folds(values, codes, count or _FOLDS, seed)
     fold_of[np.bincount(codes)[codes] == 1] = -1  # the only row of a class is of use only to the fit
     turns = [(np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in range(fold_of.max() + 1)]
     turns = [(kept, held) for kept, held in turns if len(held) and len(np.unique(codes[kept])) > 1]
     if not turns:
         raise InputError(f"These {len(codes):,} rows hold too few different ones to keep any out for a test.")
-    return turns if count or len(codes) < _FEW_ROWS else turns[:1]
+    return turns[: count or turn_count(len(codes))]
+
+
+def turn_count(rows: int) -> int:
+    return _FOLDS if rows < _FEW_ROWS else 1
+
+
+def fingerprints(values: Matrix) -> Array:
+    return row_hashes(values, seed=1 << 40)  # no split uses this seed, so no fold favours low hashes
 
 
 def rows_of(table: Any, rows: Array) -> Any:

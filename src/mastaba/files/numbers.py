@@ -1,0 +1,110 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5 and (12) and $3 and 7% and 9 kg."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mastaba.engine.arrays import Array
+from mastaba.files.source import Cells, bytes_of, flags, holds
+
+_TRIAL_CELLS = 200
+_MANY = 12  # distinct values, from which a pattern in them is no accident
+_CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc}|USD|EUR|GBP|CHF|JPY|INR|kr\.?|zł|Kč)"
+_UNIT = re.compile(r"\d(?: ?(%)|\s((?:[^\W\d_]|°)[\w/°.]{0,11}))\)?$")
+_DOUBTFUL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def _grammar(mark: str, group: str) -> str:
+    whole = (
+        rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}})"  # or lakhs
+    )
+    return rf"^[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?$"
+
+
+_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_REWRITES = (
+    (r"\p{Zs}", " "),
+    ("[−–]", "-"),
+    (rf"^([-+(]?) ?{_CURRENCY} *", r"\1"),
+    (rf" ?{_CURRENCY}(\)?)$", r"\1"),
+    (r"^\(([\d.,' ]+)\)$", r"-\1"),
+    (r"^([\d.,' ]*[.,' ]\d+|\d+)-$", r"-\1"),
+)
+
+
+def plain(cells: Cells) -> Array | None:
+    """The cells as floats, if each is spelt as a program would spell it."""
+    try:
+        cells[:_TRIAL_CELLS].cast(pa.float64())  # a cast that fails is slow to say so
+        return cells.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def unit_of(text: Cells) -> str:
+    """The "%" or the word that follows most of the numbers."""
+    sample = text.drop_null()[:_TRIAL_CELLS].to_pylist()
+    units = Counter("".join(found.groups("")) if (found := _UNIT.search(cell)) else "" for cell in sample)
+    unit = max(units, key=units.__getitem__, default="")
+    return "" if pc.match_substring_regex(pa.array([unit]), f"^{_CURRENCY}$")[0].as_py() else unit
+
+
+def bare(text: Cells, unit: str = "") -> Cells:
+    """Without signs of money, `unit`, and spaces between thousands. What is no number stays none."""
+    if not any(part.translate(None, b"0123456789.,eE+-") for part in bytes_of(text)):
+        trailing = holds(text, b"-") and pc.any(pc.ends_with(text, "-")).as_py()
+        return pc.replace_substring_regex(text, *_REWRITES[-1]) if trailing else text
+    if holds(text, b"\xef"):
+        wide = pc.match_substring_regex(text, r"[\x{FF01}-\x{FF5E}]")
+        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
+    if unit:
+        text = pc.replace_substring_regex(text, rf"\p{{Zs}}?\Q{unit}\E(\)?)$", r"\1")
+    for pattern, replacement in _REWRITES:
+        if pc.any(pc.match_substring_regex(text, pattern)).as_py():
+            text = pc.replace_substring_regex(text, pattern, replacement)
+    if not holds(text, b" ", b"'", "\u2019".encode()):
+        return text
+    spaced = pc.match_substring_regex(text, "^[-+]?[1-9]\\d{0,2}([ '\u2019]\\d{3})+([.,]\\d*)?$")
+    return pc.if_else(spaced, pc.replace_substring_regex(text, "[ '\u2019]", ""), text)
+
+
+def fits(text: Cells, mark: str | None = None) -> Array:
+    """Which bare cells are numbers with this decimal mark, or with either."""
+    return flags(pc.match_substring_regex(text, _GRAMMARS[mark] if mark else "|".join(_GRAMMARS.values())))
+
+
+def evidence(text: Cells) -> str | None:
+    """The decimal mark that these bare cells show, if they show one."""
+    if not holds(text, b".", b","):
+        return None
+    for part in (text[: 10 * _TRIAL_CELLS], text):
+        lead = int(fits(part, ".").sum()) - int(fits(part, ",").sum())
+        if lead:
+            return "." if lead > 0 else ","
+    if holds(text, b".") or not flags(pc.match_substring_regex(text, r"^-?[1-9]\d\d$")).any():
+        return None
+    # Three decimals would follow every number, or else lose their last zeros.
+    doubtful = pc.unique(text.filter(doubts(text)))
+    return "." if len(doubtful) >= _MANY and pc.any(pc.ends_with(doubtful, "0")).as_py() else None
+
+
+def doubts(text: Cells) -> Array:
+    """Which bare cells are two numbers, as 1,234 is."""
+    if not holds(text, b".", b","):
+        return np.zeros(len(text), bool)
+    return flags(pc.match_substring_regex(text, _DOUBTFUL))
+
+
+def parsed(text: Cells, mark: str) -> Array:
+    """Bare cells as floats. A gap is NaN, and what is no number is infinite."""
+    group = "," if mark == "." else "."
+    grouped = holds(text, group.encode())
+    digits = pc.replace_substring(text, group, "") if grouped else text
+    digits = digits if mark == "." else pc.replace_substring(digits, ",", ".")
+    if not grouped and (values := plain(digits)) is not None:
+        return values
+    usable = fits(text, mark) | flags(pc.is_null(text))
+    return pc.if_else(pa.array(usable), digits, "inf").cast(pa.float64()).to_numpy()

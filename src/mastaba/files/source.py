@@ -1,0 +1,223 @@
+"""An open table, whatever its container: column names, then blocks of cells that have no meaning yet."""
+
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mastaba.columns.plan import MOST_COLUMNS
+from mastaba.engine.arrays import Array
+from mastaba.errors import InputError
+
+Cells: TypeAlias = pa.ChunkedArray  # part of one column
+
+LONGEST_CELL = 1_000_000  # bytes: thirty times what a spreadsheet's cell holds
+BLOCK_CELLS = 1 << 20
+BLANKS = " \t\r\n\0\x1a\xa0\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+
+class TableWarning(UserWarning):
+    """Something that the reader settled, skipped or did not know."""
+
+
+@dataclass
+class Options:
+    """What a file may leave open. The command line has an option for each."""
+
+    header: bool | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: Sequence[str] = ()
+    keep_case: bool = False
+    category: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("missing", "category", "ids", "drop", "keep"):
+            given = getattr(self, name) or ()
+            setattr(self, name, tuple(map(str, [given] if isinstance(given, str) else given)))
+        if self.separator is not None:
+            self.separator = _SEPARATORS.get(self.separator, self.separator)
+            if len(self.separator) != 1 or not self.separator.isascii() or self.separator in '"\r\n\0':
+                raise InputError(f"--separator takes one character, tab or space, not {self.separator!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal takes a point or a comma, not {self.decimal!r}.")
+        if self.date_order not in (None, *DATE_ORDERS):
+            raise InputError(f"--date-order takes {listed(DATE_ORDERS)}, not {self.date_order!r}.")
+
+
+class Block(NamedTuple):
+    """Some rows. `Source.place` turns their `numbers` into words."""
+
+    columns: list[Cells]
+    numbers: Array
+
+    def where(self, wanted: Array) -> "Block":
+        if wanted.all():
+            return self
+        mask = pa.array(wanted)
+        return Block([cells.filter(mask) for cells in self.columns], self.numbers[wanted])
+
+
+@dataclass
+class Source:
+    """`blocks` starts from the top each time that it is called."""
+
+    name: str
+    form: str = ""
+    names: list[str] = field(default_factory=list)
+    blocks: Callable[[], Iterator[Block]] = lambda: iter(())
+    place: Callable[[int], str] = "line {}".format
+    header: bool = True
+    separator: str = ""
+    encoding: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+            warnings.warn(f"{self.name}: {text}", TableWarning, stacklevel=2)
+
+    def error(self, text: str, number: Any = None) -> InputError:
+        return InputError(f"{self.name}{'' if number is None else ', ' + self.place(int(number))}: {text}")
+
+    def name_columns(self, names: Sequence[str]) -> None:
+        if len(names) > MOST_COLUMNS:
+            raise self.error(f"It has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}.")
+        seen: Counter[str] = Counter()
+        self.names = []
+        for position, given in enumerate(names, 1):
+            name = first = tidy(given) or unnamed(position)
+            while seen[name]:
+                seen[first] += 1
+                name = f"{first} ({seen[first]})"
+            if name != first:
+                self.note(f"Two columns are named {shown(first)}, so column {position} is {shown(name)}.")
+            seen[name] += 1
+            self.names.append(name)
+
+    def find(self, wanted: Iterable[str]) -> dict[str, int]:
+        """The positions of those columns that it has. Case and punctuation may differ, if only one fits."""
+        exact = {name: position for position, name in enumerate(self.names)}
+        found = {name: exact.get(tidy(name), -1) for name in wanted}
+        loose: dict[str, list[int]] = {}
+        for position in set(exact.values()) - set(found.values()):
+            loose.setdefault(name_key(self.names[position]), []).append(position)
+        for name in (name for name, position in found.items() if position < 0):
+            if len(fits := loose.pop(name_key(name), [])) == 1:
+                found[name] = fits[0]
+        return {name: position for name, position in found.items() if position >= 0}
+
+    def require(self, wanted: Sequence[str]) -> list[int]:
+        found = self.find(wanted)
+        if not (absent := [name for name in wanted if name not in found]):
+            return [found[name] for name in wanted]
+        others = [name for position, name in enumerate(self.names) if position not in found.values()]
+        if not self.header:
+            hint = f"Without a header, its columns are 1 to {len(self.names)}. If it has one, pass --header."
+        elif near := get_close_matches(absent[0], others, 1):
+            hint = f"Did you mean {shown(near[0])}?"
+        else:
+            hint = f"Its columns are {listed(self.names, 30)}."
+        if self.header and absent[0].isdigit():
+            hint += " To number the columns of a file without a header, pass --no-header."
+        raise self.error(f"There is no column {listed(absent)}. {hint}")
+
+    def rows(self) -> Iterator[Block]:
+        """The blocks, checked, without their empty rows."""
+        empty = total = 0
+        for block in self.blocks():
+            self._refuse_long_cells(block)
+            filled = _filled_rows(block)
+            empty, total = empty + int((~filled).sum()), total + int(filled.sum())
+            if filled.any():
+                yield block.where(filled)
+        if not total:
+            raise self.error("The file has no rows.")
+        if empty:
+            self.note(f"Skipped {counted(empty, 'empty row')}.")
+
+    def _refuse_long_cells(self, block: Block) -> None:
+        for name, cells in zip(self.names, block.columns, strict=True):
+            if is_text(cells) and cells.get_total_buffer_size() > LONGEST_CELL:
+                for row in np.flatnonzero(flags(pc.greater(pc.binary_length(cells), LONGEST_CELL))):
+                    text = f"A cell of {shown(name)} is longer than the limit of {LONGEST_CELL:,} bytes."
+                    raise self.error(text, block.numbers[row])
+
+
+def text_block(rows: Sequence[Sequence[str | None]], numbers: Any) -> Block:
+    columns = [pa.chunked_array([pa.array(cells, pa.string())]) for cells in zip(*rows, strict=True)]
+    return Block(columns, np.asarray(numbers))
+
+
+def is_text(cells: Cells) -> bool:
+    return cells.type == pa.string()
+
+
+def flags(mask: Any) -> Array:
+    """An Arrow mask in NumPy. A gap is False."""
+    return np.asarray(mask.fill_null(False) if mask.null_count else mask, bool)
+
+
+def bytes_of(cells: Cells) -> Iterator[bytes]:
+    """All the text of the cells, run together: a search of it is far quicker than one of each cell."""
+    for chunk in filter(len, cells.chunks):
+        _, offsets, data = chunk.buffers()
+        start, stop = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)[[0, -1]]
+        yield data[int(start) : int(stop)].to_pybytes() if stop > start else b""
+
+
+def holds(cells: Cells, *signs: bytes) -> bool:
+    return any(sign in text for text in bytes_of(cells) for sign in signs)
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip(BLANKS))
+
+
+def name_key(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", tidy(name)).casefold())
+
+
+def unnamed(position: int) -> str:
+    return f"column {position}"
+
+
+def shown(value: object) -> str:
+    return repr(value if len(str(value)) <= 60 else f"{str(value)[:57]}...")
+
+
+def listed(values: Iterable[object], most: int = 10) -> str:
+    every = list(values)
+    return ", ".join(map(shown, every[:most])) + (f" and {len(every) - most:,} more" * (len(every) > most))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _filled_rows(block: Block) -> Array:
+    """Only a row of text can be empty: the gaps of a typed file were put there on purpose."""
+    filled = np.zeros(len(block.numbers), bool)
+    for cells in block.columns:
+        if not is_text(cells):
+            return np.ones_like(filled)
+        filled |= ~flags(pc.equal(pc.binary_length(pc.ascii_trim_whitespace(cells)), 0))
+        if filled.all():
+            break
+    return filled

@@ -1,0 +1,129 @@
+"""Cells as text: which of them are gaps, and which spellings are one word."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mastaba.engine.arrays import Array
+from mastaba.files.source import BLANKS, Cells, is_text, tidy
+
+_SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}
+GAPS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "null", "(null)", "<na>", "nat", "?", "\\n", *_SHEET_ERRORS}
+)
+# These are values in a column of text: a garage may be "None", and a grade "-".
+NUMBER_GAPS = GAPS | {
+    "none",
+    "nil",
+    "missing",
+    "(blank)",
+    "n.a",
+    "n/d",
+    "-",
+    "--",
+    "---",
+    "–",
+    "—",
+    ".",
+    "..",
+}
+TRUTHS = {
+    **dict.fromkeys(("true", "yes", "t", "y", "on", "1", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("false", "no", "f", "n", "off", "0", "falsch", "faux", "falso"), False),
+}
+_LONGEST_CODE = 2  # "m" and "M", or "Aa" and "AA", may well be two things
+_RARE = 0.5  # of the commonest spelling's rows
+_TYPESET = str.maketrans("\u2018\u2019\u201c\u201d–—", "''\"\"--")
+
+
+def as_text(cells: Cells) -> Cells:
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if pa.types.is_boolean(cells.type):
+        return pc.if_else(cells, "True", "False")
+    if pa.types.is_floating(cells.type):
+        texts = [
+            None if x != x else str(int(x)) if x.is_integer() else str(x) for x in cells.to_numpy().tolist()
+        ]
+        return pa.chunked_array([texts], pa.string())
+    if pa.types.is_timestamp(cells.type):
+        return pc.replace_substring_regex(cells.cast(pa.string()), r"( 00:00:00)?\.0+$", "")
+    return cells if is_text(cells) else cells.cast(pa.string())
+
+
+def trimmed(cells: Cells) -> Cells:
+    return pc.utf8_trim(as_text(cells), BLANKS)
+
+
+def without_gaps(cells: Cells, missing: Sequence[str]) -> Cells:
+    """Trimmed text, with null for each word that stands for no number or date."""
+    text = trimmed(cells)
+    gaps = pc.is_in(pc.ascii_lower(text), pa.array([*NUMBER_GAPS, *missing, *map(str.lower, missing)]))
+    return pc.if_else(gaps, pa.scalar(None, pa.string()), text) if pc.any(gaps).as_py() else text
+
+
+def distinct(cells: Cells) -> tuple[Array, list[str]]:
+    """Each cell's index among the distinct spellings, and those, tidied. A null is ""."""
+    encoded = pc.dictionary_encode(as_text(cells).fill_null("")).combine_chunks()
+    return np.asarray(encoded.indices), [tidy(word) for word in encoded.dictionary.to_pylist()]
+
+
+def gap_words(words: Collection[str], missing: Sequence[str], labels: bool) -> set[str]:
+    """Which of a column's words stand for no value. A label is one only if the user says so."""
+    told = {"", *map(str.lower, missing)}
+    if labels:
+        return {word for word in words if not word or word in missing}
+    gaps = {word for word in words if word.lower() in GAPS or word.lower() in told}
+    others = set(words) - gaps
+    if "na" not in told and len(others) > 1 and all(re.fullmatch("[A-Z]{2,5}", word) for word in others):
+        gaps -= {"NA"} if any(len(word) == 2 for word in others - {"NO"}) else set()  # Namibia, North America
+    return gaps
+
+
+def word_key(word: str) -> str:
+    """The same for spellings that differ in case, spacing, typesetting or a final point."""
+    key = " ".join(unicodedata.normalize("NFKC", word).translate(_TYPESET).split())
+    key = re.sub(r"^\+?(-?\d+)\.0*$|^\+(\d+)$", r"\1\2", key).removesuffix(".") or key
+    return key.casefold() if len(key) > _LONGEST_CODE else key
+
+
+def merges(counts: dict[str, int]) -> tuple[dict[str, str], list[list[str]]]:
+    """The common spelling of each rare one, and groups of spellings that are too even to merge."""
+    keys = {word: word_key(word) for word in counts}
+    if {"yes", "true", "false"} & set(keys.values()):  # then "No" and "N" are no codes
+        every = all(key.lower() in TRUTHS for key in keys.values())
+        keys = {
+            w: str(TRUTHS[k.lower()]) if every else "no" if k.lower() == "no" else k for w, k in keys.items()
+        }
+    groups: dict[str, list[str]] = {}
+    for word in sorted(counts, key=lambda word: (-counts[word], word)):
+        groups.setdefault(keys[word], []).append(word)
+    merged = {w: top for top, *rest in groups.values() for w in rest if counts[w] <= _RARE * counts[top]}
+    kept = ([word for word in group if word not in merged] for group in groups.values() if len(group) > 1)
+    return merged, [group for group in kept if len(group) > 1]
+
+
+class Vocabulary:
+    """Finds the word that a model knows for one that a new file spells differently."""
+
+    def __init__(self, known: Iterable[str], keep_case: bool) -> None:
+        self.known = {word: index for index, word in enumerate(known)}
+        self._keep_case = keep_case
+        self._truths = len(self.known) <= 2 and all(word.lower() in TRUTHS for word in self.known)
+        self._truths &= any(len(word) > 1 or word in "01" for word in self.known) or len(self.known) == 2
+        self._by_key: dict[str, int | None] = {}
+        for word, index in self.known.items():
+            self._by_key[self._key(word)] = None if self._key(word) in self._by_key else index
+
+    def index(self, word: str) -> int | None:
+        return self.known[word] if word in self.known else self._by_key.get(self._key(word))
+
+    def _key(self, word: str) -> str:
+        key = tidy(word) if self._keep_case else word_key(word)
+        if self._truths and key.lower() in TRUTHS and not self._keep_case:
+            return str(TRUTHS[key.lower()])
+        return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", key)  # a spreadsheet strips a postcode's zeros

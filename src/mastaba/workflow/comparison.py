@@ -1,0 +1,145 @@
+"""Every method on the same folds of one table."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mastaba.engine.progress import announcer
+from mastaba.errors import InputError
+from mastaba.files.reading import TrainingTable, read_training_table
+from mastaba.files.source import Options
+from mastaba.workflow.evaluation import SCORES, Evaluation, defined
+from mastaba.workflow.methods import METHODS, Recipe
+from mastaba.workflow.models import Sample
+from mastaba.workflow.trials import Trials, Turn, pooled
+
+BASELINE = "largest class"
+LONGEST_EXACT = 1200  # seconds for one kernel's folds: the four together stay well under two hours
+_WARM_UP_ROWS, _PROBE_ROWS = 200, 4000
+_MOST_FOLDS = 100
+
+
+@dataclass
+class Entry:
+    """One method's results."""
+
+    folds: list[dict[str, float]]
+    evaluation: Evaluation  # of every fold's rows together, with the last fold's model
+    fit_seconds: float = 0.0  # per fold
+    predict_seconds: float = 0.0
+
+    def summary(self, score: str) -> tuple[float, float]:
+        """The mean over folds, and the standard deviation."""
+        each = [fold[score] for fold in self.folds if not np.isnan(fold[score])]
+        return float(np.mean(each)) if each else np.nan, float(np.std(each, ddof=1)) if each[1:] else np.nan
+
+
+@dataclass
+class Comparison:
+    table: TrainingTable
+    entries: dict[str, Entry]  # the most accurate first, and the baseline last
+    skipped: dict[str, str]  # why
+    sample: Sample  # as the first entry's model sees it
+
+    @property
+    def best(self) -> str:
+        return next(iter(self.entries))
+
+    def as_dict(self) -> dict[str, Any]:
+        methods = {
+            method: {
+                **{score: defined(entry.summary(score)[0]) for score in SCORES},
+                "std": {score: defined(entry.summary(score)[1]) for score in SCORES},
+                "fit_seconds": entry.fit_seconds,
+                "predict_seconds": entry.predict_seconds,
+            }
+            for method, entry in self.entries.items()
+        }
+        folds = len(self.entries[self.best].folds)
+        return {**self.table.as_dict(), "folds": folds, "methods": methods, "skipped": self.skipped}
+
+
+def compare(
+    data: Any,
+    target: str | None = None,
+    *,
+    methods: Sequence[str] = (),
+    folds: int = 5,
+    effort: str | None = None,
+    metric: str | None = None,
+    positive: Any = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    on_read: Callable[[TrainingTable], None] | None = None,
+    **options: Any,
+) -> Comparison:
+    """What `mastaba compare` does, on a file or a DataFrame. See `read_table` for the options.
+
+    By default it tries every method but those that would take too long. Any named in `methods` is run.
+    """
+    if not 2 <= folds <= _MOST_FOLDS:
+        raise InputError(f"--folds takes a number from 2 to {_MOST_FOLDS}, not {folds}.")
+    recipe = Recipe(effort=effort, metric=metric, positive=positive, seed=seed, n_jobs=n_jobs)
+    chosen = [replace(recipe, method=method).method for method in methods or METHODS]
+    trials = Trials(read_training_table(data, target, Options(**options), n_jobs), recipe)
+    if on_read:
+        on_read(trials.table)
+    turns, entries, skipped = trials.turns(folds), {}, {}
+    for method in chosen:
+        announcer()(f"Trying {method}", 0, len(turns))
+        try:
+            _timed_sample_fit(trials, method, _WARM_UP_ROWS)  # compiling is no part of a method's time
+            if (
+                METHODS[method].exact
+                and not methods
+                and (seconds := _forecast(trials, method, turns)) > LONGEST_EXACT
+            ):
+                skipped[method] = (
+                    f"it would take about {seconds / 3600:.1f} hours. --method {method} runs it anyway"
+                )
+            else:
+                entries[method] = _entry(trials, method, turns)
+        except InputError as error:
+            skipped[method] = str(error).rstrip(".")
+    if not entries:
+        raise InputError(f"No method could run: {next(iter(skipped.values()))}.")
+    entries = dict(
+        sorted(
+            entries.items(), key=lambda item: -item[1].summary((metric or "accuracy").replace("-", "_"))[0]
+        )
+    )
+    best = next(iter(entries.values())).evaluation
+    guesses = [replace(best, truth=trials.codes[held]).guessing(trials.largest) for _, held in turns]
+    entries[BASELINE] = Entry([guess.metrics for guess in guesses], pooled(guesses))
+    return Comparison(trials.table, entries, skipped, trials.sample(best.model))
+
+
+def _entry(trials: Trials, method: str, turns: list[Turn]) -> Entry:
+    parts, times = [], []
+    for done, (kept, held) in enumerate(turns):
+        announcer()(f"Trying {method}", done, len(turns))
+        start = time.perf_counter()
+        model = trials.fit(kept, method)
+        fitted = time.perf_counter()
+        parts.append(trials.score(model, held))
+        times.append((fitted - start, time.perf_counter() - fitted))
+    return Entry([part.metrics for part in parts], pooled(parts), *np.mean(times, axis=0).tolist())
+
+
+def _forecast(trials: Trials, method: str, turns: list[Turn]) -> float:
+    """Seconds for every fold of an exact method, from a fit on a sample."""
+    growth = sum((len(kept) / _PROBE_ROWS) ** 2 for kept, _ in turns)
+    return growth * _timed_sample_fit(trials, method, _PROBE_ROWS) if len(turns[0][0]) > _PROBE_ROWS else 0.0
+
+
+def _timed_sample_fit(trials: Trials, method: str, size: int) -> float:
+    """Fits and predicts about `size` rows, with some of every class."""
+    order = np.argsort(trials.codes, kind="stable")
+    firsts = np.flatnonzero(np.diff(trials.codes[order], prepend=-1))
+    rows = np.union1d(order[:: len(order) // size or 1], order[firsts])
+    start = time.perf_counter()
+    trials.score(trials.fit(rows, method), rows[:_WARM_UP_ROWS])
+    return time.perf_counter() - start

@@ -1,0 +1,162 @@
+"""Reads a table, scores a model on rows that it has not seen, then fits one on every row."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mastaba.columns.plan import ColumnPlan
+from mastaba.engine.progress import announcer
+from mastaba.errors import InputError
+from mastaba.estimators.table_model import TableModel, turn_count
+from mastaba.files.matching import Layout, matched
+from mastaba.files.model_file import save
+from mastaba.files.output import check_output
+from mastaba.files.reading import TrainingTable, read_training_table
+from mastaba.files.source import Options, shown
+from mastaba.workflow.evaluation import Evaluation, defined, scored
+from mastaba.workflow.importance import importances, ranked
+from mastaba.workflow.methods import Recipe
+from mastaba.workflow.models import Sample
+from mastaba.workflow.trials import Trials, pooled
+
+_FITTING_SHARE = 0.8  # of a time budget; the rest is for scoring, importance and saving
+_SHORTEST_FIT = 0.01
+_LEAK_SHARE, _LEAK_SCORE = 0.6, 0.98
+
+
+@dataclass
+class Training:
+    """`model` has learned from every row. `evaluation` is from rows that its own model had not seen."""
+
+    model: TableModel
+    table: TrainingTable
+    method: str
+    evaluation: Evaluation
+    baseline: Evaluation  # always guessing the largest class
+    tested_on: str
+    sample: Sample
+    seconds: float
+
+    @property
+    def importances(self) -> dict[str, float]:
+        return ranked(self.model, self.model.importances_)
+
+    @property
+    def doubts(self) -> list[str]:
+        (name, share), *others = self.importances.items()
+        if not others or share < _LEAK_SHARE or self.evaluation.metrics["balanced_accuracy"] < _LEAK_SCORE:
+            return []
+        return [
+            f"{shown(name)} nearly decides the label by itself. If it is known only after the outcome, "
+            f"it leaks the answer: train again with --drop {shown(name)}."
+        ]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "method": self.method,
+            **self.table.as_dict(),
+            "tested_on": self.tested_on,
+            **{name: defined(value) for name, value in self.evaluation.metrics.items()},
+            "held_out": self.evaluation.as_dict(),
+            "baseline": {name: defined(value) for name, value in self.baseline.metrics.items()},
+            "threshold": self.model.threshold_,
+            "importance": self.importances,
+            "seconds": round(self.seconds, 2),
+        }
+
+
+def train(
+    data: Any,
+    target: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    method: str = "pyramid",
+    test: Any = None,
+    effort: str | None = None,
+    time_budget: float | None = None,
+    metric: str | None = None,
+    positive: Any = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    on_read: Callable[[TrainingTable], None] | None = None,
+    **options: Any,
+) -> Training:
+    """What `mastaba train` does, on a file or a DataFrame. See `read_table` for the options.
+
+    `time_budget` is seconds for the whole call. `on_read` hears of the table before any fit starts.
+    """
+    start = time.monotonic()
+    if time_budget is not None and not 0 < time_budget < np.inf:
+        raise InputError(f"--time-budget takes a number of seconds above 0, not {time_budget}.")
+    recipe, reading = Recipe(method, effort, metric, positive, seed, n_jobs), Options(**options)
+    recipe.warn_of_unused(time_budget)
+    if output is not None:
+        check_output(output, data, test)
+    _check_test(test, data)
+    trials = Trials(read_training_table(data, target, reading, n_jobs), recipe)
+    if on_read:
+        on_read(trials.table)
+    deadline = None if time_budget is None else start + _FITTING_SHARE * time_budget
+    if test is None:
+        model, evaluation, tested_on = _hold_out_and_refit(trials, deadline)
+    else:
+        model, evaluation, tested_on = _fit_and_test(trials, deadline, test, reading)
+    sample = trials.sample(model)
+    model.importances_ = importances(model, sample)
+    if output is not None:
+        save(model, output)
+    baseline, seconds = evaluation.guessing(trials.largest), time.monotonic() - start
+    training = Training(model, trials.table, method, evaluation, baseline, tested_on, sample, seconds)
+    for doubt in training.doubts:
+        warnings.warn(doubt, stacklevel=2)
+    return training
+
+
+def _check_test(test: Any, data: Any) -> None:
+    if isinstance(test, str | os.PathLike) and test != "-":
+        os.stat(test)
+        if isinstance(data, str | os.PathLike) and data != "-" and os.path.samefile(test, data):
+            raise InputError("--test is the training file. Leave it out, and some rows are held out instead.")
+
+
+def _hold_out_and_refit(trials: Trials, deadline: float | None) -> tuple[TableModel, Evaluation, str]:
+    turns, parts, announce = trials.turns(), [], announcer()
+    for done, (kept, held) in enumerate(turns):
+        announce("Fitting, with rows held out", done, len(turns))
+        later = sum(len(rows) for rows, _ in turns[done + 1 :]) + len(trials.codes)
+        budget = _budget(trials, deadline, len(kept) / (len(kept) + later))
+        parts.append(trials.score(trials.fit(kept, time_budget=budget), held))
+    evaluation = pooled(parts)
+    how = f"{len(evaluation.truth):,} held-out rows" + f", in {len(turns)} folds" * (len(turns) > 1)
+    return _fit_on_all(trials, deadline), evaluation, how
+
+
+def _fit_and_test(
+    trials: Trials, deadline: float | None, test: Any, options: Options
+) -> tuple[TableModel, Evaluation, str]:
+    job = trials.table.job
+    layout = Layout(ColumnPlan.learn(trials.table.features)[0], job, trials.classes)
+    with matched(test, layout, replace(options, ids=(), drop=()), job.target) as rows:
+        for _ in rows.again(job.target):  # so that a bad cell is refused before a long fit
+            pass
+        model = _fit_on_all(trials, deadline)
+        evaluation = scored(model, rows)
+    return model, evaluation, f"{len(evaluation.truth):,} rows of {rows.source.name}"
+
+
+def _fit_on_all(trials: Trials, deadline: float | None) -> TableModel:
+    announcer()(f"Fitting on all {len(trials.codes):,} rows", 0, 1)
+    return trials.fit(time_budget=_budget(trials, deadline, 1))
+
+
+def _budget(trials: Trials, deadline: float | None, share: float) -> float | None:
+    """Seconds for each fit of the estimator in a TableModel that may use this share of the time left."""
+    if deadline is None:
+        return None
+    fits = 1 + (turn_count(len(trials.codes)) if trials.recipe.metric else 0)
+    return max(_SHORTEST_FIT, (deadline - time.monotonic()) * share / fits)
