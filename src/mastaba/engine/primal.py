@@ -7,6 +7,7 @@ its loss is above zero. Where the preconditioner is the inverse Hessian, each st
 """
 
 import warnings
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
@@ -156,7 +157,9 @@ class _Dense:
             return centred.T @ centred
 
         active = np.flatnonzero(costs)
-        hessian = sum(thread_map(gram, np.array_split(active, -(-len(self.blocks) // 2)), self.threads))
+        hessian = reduce(
+            np.add, thread_map(gram, np.array_split(active, -(-len(self.blocks) // 2)), self.threads)
+        )
         np.fill_diagonal(hessian, hessian.diagonal() * (1 + 1e-11) + 1)  # above its own rounding
         self.cholesky = cho_factor(hessian.T, overwrite_a=True, check_finite=False)
 

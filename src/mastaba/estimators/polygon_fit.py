@@ -80,7 +80,7 @@ class PolygonProblem:
                 descent.run(steps, _STEP_TOLERANCE)
                 if abs(descent.loss - before) <= _SETTLED * before:
                     break
-            heights = self._centred(descent.weights, masses, np.count_nonzero(costs))
+            heights = self._centred(descent.weights, masses, int(np.count_nonzero(costs)))
             return descent.weights, heights, smoother.scores(heights)[held] if held.any() else np.empty(0)
 
         with single_threaded_blas():

@@ -54,8 +54,8 @@ class Graph:
         shape = self.op("Concat", [-1], step, rows.op("Shape", start=1), axis=0)
         blocks = rows.op("Pad", padding).op("Reshape", shape)
         outer, self.nodes, block = self.nodes, [], Tensor(self, next(self._names))
-        ends = [[typed(end.name, np.float64, None, None)] for end in (block, job(block))]
-        body, self.nodes = helper.make_graph(self.nodes, block.name, *ends), outer
+        takes, gives = ([typed(end.name, float, None, None)] for end in (block, job(block)))
+        body, self.nodes = helper.make_graph(self.nodes, block.name, takes, gives), outer
         return blocks.op("Scan", body=body, num_scan_inputs=1).op("Flatten", axis=2).op("Slice", [0], total)
 
 
