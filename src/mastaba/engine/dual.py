@@ -16,8 +16,8 @@ import numpy as np
 
 from mastaba.engine.arrays import Array
 from mastaba.engine.kernels import Kernel, Stored
-from mastaba.engine.newton import newton_steps
-from mastaba.engine.pair_steps import extremes, pair_steps, undecided, working_set
+from mastaba.engine.newton import MOST_FREE_ROWS, newton_steps
+from mastaba.engine.pair_steps import extremes, intercept, pair_steps, undecided, working_set
 from mastaba.engine.threads import checkpoint, thread_map
 
 WORKING_SET = 1024  # its block stays in cache, and a round still outweighs Python's overhead
@@ -25,6 +25,7 @@ _ROUND_GAIN = 0.03  # a round shrinks its rows' gap to this share of the whole g
 _RECURSION_GAIN = 0.05
 _RECURSE_BELOW = 0.6  # the share of undecided rows at which the others are set aside
 _STEPS_PER_ROW = 20  # in a round. A working set that needs more is zigzagging, and gets Newton steps
+_STEPS_BETWEEN_NEWTON = 2  # per row, for as long as the Newton steps gain more
 _LOCAL_ABOVE = 0.2  # the share of free rows at which neighbourhoods pay
 _HOPELESS = 16  # the rounding estimate is cautious; this far under it, the gap is noise
 _SPOT_CHECKS = 48
@@ -91,6 +92,8 @@ def solve(
     It always ends: unconverged after `max_steps` pair steps, or a generous default, or once the gap is
     lost in rounding. Raises OverflowError if the kernel is not finite.
     """
+    if not np.isfinite(kernel.rounding()).all():
+        raise OverflowError("the kernel is not finite")
     rows = len(kernel)
     limit = max_steps if max_steps >= 0 else max(_LEAST_STEP_LIMIT, _STEP_LIMIT_PER_ROW * rows)
     state = _Rows(problem.target.copy(), np.zeros(rows), problem.low, problem.high, problem.ridge)
@@ -104,7 +107,7 @@ def solve(
         converged = descent.run(kernel, state, tol)
     if not np.isfinite(state.residual).all():
         raise OverflowError("the kernel is not finite")
-    return Solution(state.c, _intercept(state), limit - descent.steps_left, converged)
+    return Solution(state.c, intercept(*state.box), limit - descent.steps_left, converged)
 
 
 def solve_each(
@@ -122,6 +125,7 @@ class _Descent:
     threads: int
     cache_bytes: float
     steps_left: int
+    zigzag: bool = False
 
     def run(self, kernel: Kernel, state: _Rows, tol: float) -> bool:
         """Improve `state` until its gap is under `tol`. False if it had to stop short."""
@@ -143,14 +147,17 @@ class _Descent:
                 self.run(kernel.subset(rows), part, max(tol, _RECURSION_GAIN * gap))
                 state.residual[rows], stale = part.residual, np.delete(every, rows)
             else:
-                local = not local and len(every) > WORKING_SET and state.free().mean() > _LOCAL_ABOVE
+                whole = len(every) <= WORKING_SET or kernel.is_block
+                local = not (local or whole) and state.free().mean() > _LOCAL_ABOVE
                 if local:
                     kept, rows = every[:0], _neighbourhood(kernel, state, top, bottom)
-                elif len(every) > WORKING_SET:
-                    rows = working_set(*state.box, top, bottom, kept, WORKING_SET)
+                else:
+                    rows = every if whole else working_set(*state.box, top, bottom, kept, WORKING_SET)
                 part, stale = state.take(rows), every
                 part.residual -= (top + bottom) / 2
-                self._optimise(kernel, rows, part, max(0.9 * tol, _ROUND_GAIN * gap * (rows is not every)))
+                self._optimise(
+                    kernel, rows, part, max(0.9 * tol, _ROUND_GAIN * gap * (len(every) > WORKING_SET))
+                )
                 newly_free = part.free()
                 newly_free[np.searchsorted(rows, kept)] = False
                 retried, kept = not len(kept) and not local, rows[newly_free][: WORKING_SET // 2]
@@ -168,11 +175,15 @@ class _Descent:
 
     def _optimise(self, kernel: Kernel, rows: Array, part: _Rows, stop: float) -> None:
         block, before = kernel.block(rows, self.threads), part.c.copy()
-        most = min(self.steps_left, _STEPS_PER_ROW * len(rows) + 1000)
+        most = min(
+            self.steps_left, (_STEPS_BETWEEN_NEWTON if self.zigzag else _STEPS_PER_ROW) * len(rows) + 1000
+        )
         taken = pair_steps(block, part.ridge, *part.box, stop, most)
         self.steps_left -= taken
         if taken == most and self.steps_left > 0:
-            newton_steps(block, part.residual, before, part.c, part.low, part.high)
+            self.zigzag = part.free().sum() <= MOST_FREE_ROWS and newton_steps(
+                kernel.precise().block(rows, self.threads), part.ridge, part.residual, before, *part.box[1:]
+            )
 
 
 def _neighbourhood(kernel: Kernel, state: _Rows, top: float, bottom: float) -> Array:
@@ -203,11 +214,3 @@ def _rounding_is_small(kernel: Kernel, problem: Problem, state: _Rows, tol: floa
 def _residuals(kernel: Kernel, problem: Problem, c: Array, rows: Array, threads: int) -> Array:
     used = np.flatnonzero(c)
     return (problem.target - problem.ridge * c)[rows] - kernel.sum(rows, used, c[used], threads)
-
-
-def _intercept(state: _Rows) -> float:
-    free = state.free()
-    if free.any():
-        return float(state.residual[free].mean())
-    top, bottom = extremes(*state.box)
-    return (top + bottom) / 2 if math.isfinite(top + bottom) else min(max(0.0, top), bottom)

@@ -24,7 +24,7 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 def compiled_strictly(function: Callable[..., Any]) -> Any:
     """Like `compiled`, with every operation rounded exactly as written."""
-    return _compile(function)
+    return _compile(function, fastmath=False)
 
 
 def inner(function: Callable[..., Any]) -> Any:
@@ -33,5 +33,5 @@ def inner(function: Callable[..., Any]) -> Any:
 
 
 def borrowing(function: Callable[..., Any]) -> Any:
-    """An `inner` helper that allocates nothing, and so counts no references: threads would fight over them."""
-    return njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+    """A strict helper that allocates nothing, so it counts no references for threads to fight over."""
+    return njit(fastmath=False, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)

@@ -25,7 +25,9 @@ SINGLE_ROUNDING = 2.0**-23
 _WORST_SINGLE_ERROR = 2e-3  # of one kernel value; past it, float32 is not even a good start
 _WIDE = 1 << 16  # columns, past which the unused ones are worth leaving out
 _WORST_GROWTH = 1e6  # a row farther out than this is alone, and its kernel values are exactly 0 or 1
-_STORED_COST, _STORING_COST = 22, 90  # reading a stored value and writing one, as `Points.cost` counts
+_CACHED_ROWS = 3500  # a stored matrix of this many rows is still read quickly, row by row
+# To read a stored value and to store one, as `Points.cost` counts: up to that size, and past it.
+_MEMORY_COSTS = {True: (8, 60), False: (60, 150)}
 
 
 class Kernel(ABC):
@@ -33,19 +35,20 @@ class Kernel(ABC):
 
     rows: Array
     dtype: np.dtype[Any]
-    cost: float  # of one value in a sum
+    cost: float  # of computing one value in a sum
+    is_block = False  # the block of all rows is there already
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def subset(self, rows: Array) -> Self:
         part = copy(self)
-        part.rows = self.rows[rows]
+        part.rows, part.is_block = self.rows[rows], False
         return part
 
     @abstractmethod
     def block(self, rows: Array, threads: int) -> Array:
-        """K[rows, rows], the caller's to change, padded as `aligned_matrix` pads."""
+        """K[rows, rows], padded as `aligned_matrix` pads."""
 
     @abstractmethod
     def sum(self, rows: Array, others: Array, weights: Array, threads: int) -> Array:
@@ -129,22 +132,23 @@ class Stored(Kernel):
 
     def __init__(self, matrix: Array, origin: Kernel | None = None) -> None:
         self.matrix, self.origin = matrix, origin
-        self.rows, self.dtype, self.cost = np.arange(len(matrix)), matrix.dtype, _STORED_COST
+        self.rows, self.dtype, self.cost = np.arange(len(matrix)), matrix.dtype, 0.0
+        self.is_block = origin is not None and len(matrix) <= _CACHED_ROWS
 
     @staticmethod
     def pays(kernel: Kernel, values: float, cache_bytes: float) -> bool:
         """Whether storing costs less than it saves on so many values. Those computed so far are the guess."""
-        size = len(kernel) ** 2
-        saving = values * (kernel.cost - _STORED_COST)
-        return size * kernel.dtype.itemsize <= cache_bytes and saving > size * (
-            kernel.cost / 2 + _STORING_COST
-        )
+        size, (reading, storing) = len(kernel) ** 2, _MEMORY_COSTS[len(kernel) <= _CACHED_ROWS]
+        saving = values * (kernel.cost - reading)
+        return size * kernel.dtype.itemsize <= cache_bytes and saving > size * (kernel.cost / 2 + storing)
 
     @classmethod
     def of(cls, kernel: Kernel, threads: int) -> "Stored":
         return cls(kernel.block(np.arange(len(kernel)), threads), kernel)
 
     def block(self, rows: Array, threads: int) -> Array:
+        if self.is_block and len(rows) == len(self):
+            return self.matrix
         block, rows = aligned_matrix(len(rows), len(rows), self.dtype), self.rows[rows]
         parts = spans(len(rows), min(threads, len(rows) // 256))
         thread_map(lambda span: _gather(self.matrix, rows[span], rows, block[span]), parts, threads)

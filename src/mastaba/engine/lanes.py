@@ -2,7 +2,8 @@
 
 numba vectorises neither exp nor a register-tiled matrix product, so the hot loops say it themselves.
 The code is plain LLVM vector arithmetic, which LLVM fits to any processor. A plain number beside
-`Lanes` counts for every lane. Nothing here checks bounds.
+`Lanes` counts for every lane. Nothing here checks bounds. Use it only in strictly compiled code:
+reordered arithmetic would undo the rounding that `exp2` relies on.
 """
 
 import operator

@@ -10,26 +10,32 @@ from scipy.linalg.blas import dger
 from mastaba.engine.arrays import Array
 from mastaba.engine.threads import single_threaded_blas
 
-_MOST_ROWS = 400  # the inverse costs about as much as the round's pair steps did
+MOST_FREE_ROWS = 700  # the inverse then costs about as much as a round of pair steps
+_DAMPING = 1e-9  # less, and the updates of the inverse lose their digits
 
 
-def newton_steps(block: Array, residual: Array, before: Array, c: Array, low: Array, high: Array) -> None:
-    """Improve the free part of `c` in place. `residual` is the one that `before` had."""
-    moved = np.flatnonzero(c != before)
-    free = moved[(c[moved] > low[moved]) & (c[moved] < high[moved])]
-    free = free[np.argsort(-np.abs(c - before)[free], kind="stable")[:_MOST_ROWS]]
+def newton_steps(
+    block: Array, ridge: Array, residual: Array, before: Array, c: Array, low: Array, high: Array
+) -> bool:
+    """Improve the free part of `c` in place. `block` is float64, and `residual` is the one that `before` had.
+
+    True if that gained more than the way from `before` to `c` did.
+    """
+    free, change = np.flatnonzero((c > low) & (c < high)), c - before
     if len(free) < 3:
-        return
+        return False
     with single_threaded_blas(), np.errstate(all="ignore"):
-        slope = residual[free] - block[np.ix_(free, moved)] @ (c - before)[moved]
-        curvature = block[np.ix_(free, free)].astype(float)
-        curvature += np.eye(len(free)) * np.abs(curvature.diagonal()).sum() * np.finfo(block.dtype).eps
-        c[free] = _slide(curvature, slope, c[free], low[free], high[free])
+        slope = residual - block[:, : len(c)] @ change - ridge * change
+        curvature = block[np.ix_(free, free)] + np.diag(ridge[free])
+        slid = _slide(curvature, slope[free], c[free], low[free], high[free])
+        way, c[free] = slid - c[free], slid
+        return bool(way @ (2 * slope[free] - curvature @ way) > change @ (residual + slope))
 
 
 def _slide(curvature: Array, slope: Array, c: Array, low: Array, high: Array) -> Array:
     """Head for the optimum. Each row that meets its bound stays there, and the others turn."""
     bordered = np.pad(curvature, (0, 1), constant_values=curvature[0, 0])  # the border holds sum(c) still
+    bordered[np.diag_indices(len(c))] += _DAMPING * np.abs(curvature.diagonal()).mean()
     bordered[-1, -1] = 0
     try:
         inverse = np.linalg.inv(bordered)

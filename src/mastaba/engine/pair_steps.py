@@ -31,7 +31,7 @@ def pair_steps(
 ) -> int:
     """Improve `c` until its gap is under `stop`, in `most` steps at most. Returns the steps taken.
 
-    `K` is a padded block, and gets the ridge added. `residual` is best centred on the intercept.
+    `K` is a padded block. `residual` is best centred on the intercept.
     """
     count, stride, lanes = len(c), K.shape[1], lane_count(K)
     room = np.empty(4 * stride + lanes + CACHE_LINE, K.dtype)
@@ -41,8 +41,7 @@ def pair_steps(
     for k in range(stride):
         r[k], no_rise[k], no_fall[k], half_diagonal[k] = 0, _BARRED, _BARRED, 0
     for k in range(count):
-        K[k, k] += ridge[k]
-        r[k], half_diagonal[k] = residual[k], K[k, k] / 2
+        r[k], half_diagonal[k] = residual[k], (K[k, k] + ridge[k]) / 2
         no_rise[k], no_fall[k] = 0 if c[k] < high[k] else _BARRED, 0 if c[k] > low[k] else _BARRED
     for k in range(lanes):
         numbers[k] = k
@@ -74,6 +73,7 @@ def pair_steps(
             return taken
         bend = max(np.float64(own) + half_diagonal[j] - K[i, j], flattest)
         step = min((np.float64(r[i]) - r[j]) / (2 * bend), high[i] - c[i], c[j] - low[j])
+        r[i], r[j] = r[i] - step * ridge[i], r[j] + step * ridge[j]
         c[i] = high[i] if step == high[i] - c[i] else c[i] + step
         c[j] = low[j] if step == c[j] - low[j] else c[j] - step
         no_rise[i], no_fall[i] = 0 if c[i] < high[i] else _BARRED, 0 if c[i] > low[i] else _BARRED
@@ -90,6 +90,48 @@ def extremes(residual: Array, c: Array, low: Array, high: Array) -> tuple[float,
         falling = residual[k] if c[k] > low[k] else np.inf
         top, bottom = rising if rising > top else top, falling if falling < bottom else bottom
     return top, bottom
+
+
+@compiled
+def intercept(residual: Array, c: Array, low: Array, high: Array) -> float:
+    """The free rows' mean residual. With none, the middle of what the others allow, or the nearest to 0."""
+    total = count = 0.0
+    for k in range(len(c)):
+        if low[k] < c[k] < high[k]:
+            total, count = total + residual[k], count + 1
+    if count:
+        return total / count
+    top, bottom = extremes(residual, c, low, high)
+    return (top + bottom) / 2 if np.isfinite(top + bottom) else min(max(0.0, top), bottom)
+
+
+@compiled
+def solve_small(
+    K: Array, rows: Array, edges: Array, target: Array, low: Array, high: Array, tol: float, most: int
+) -> tuple[Array, Array, Array]:
+    """Many problems on parts of one stored kernel, laid end to end, with none of Python's overhead.
+
+    Returns c, and each one's intercept and steps. The intercept is NaN where `most` steps were too few.
+    """
+    c, intercepts, steps = np.zeros(len(rows)), np.empty(len(edges) - 1), np.zeros(len(edges) - 1, np.int64)
+    for problem in range(len(steps)):
+        span, count = slice(edges[problem], edges[problem + 1]), edges[problem + 1] - edges[problem]
+        own, part, residual = rows[span], c[span], target[span].copy()
+        block = np.zeros((count, -(-count // lane_count(K)) * lane_count(K)))
+        for i in range(count):
+            for j in range(count):
+                block[i, j] = K[own[i], own[j]]
+        steps[problem] = pair_steps(
+            block, np.zeros(count), residual, part, low[span], high[span], 0.9 * tol, most
+        )
+        for i in range(count):
+            for j in range(count):
+                residual[j] -= block[i, j] * part[i]
+        top, bottom = extremes(residual, part, low[span], high[span])
+        intercepts[problem] = (
+            intercept(residual, part, low[span], high[span]) if top - bottom < tol else np.nan
+        )
+    return c, intercepts, steps
 
 
 @compiled

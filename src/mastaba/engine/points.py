@@ -15,7 +15,7 @@ KINDS = ("linear", "poly", "sigmoid", "rbf", "exponential", "manhattan")  # in t
 BY_DISTANCE = KINDS[tiles.RBF :]
 
 # Costs are counted in dense multiply-adds, as measured.
-_SPARSE_CELL_COST = 3.5
+_SPARSE_CELL_COST = 3.2
 _FORMULA_COST = 16
 _WORTH_A_THREAD = 8e6
 _LONGEST_CALL = 4e9  # a small part of a second, so that Ctrl-C is seen
@@ -57,11 +57,12 @@ class Points:
         tiles.fill_half_norms(data, self.arrays[2], self.half_norms)
         self.cost = _FORMULA_COST + len(data) / max(self.count, 1) * (_SPARSE_CELL_COST if sparse else 1)
         lanes = BYTES // self.dtype.itemsize
-        slots = min(self.width, lanes * int(np.diff(starts).max(initial=0))) if sparse else self.width
-        self.room = (tiles.TILE + slots + 4) * lanes
+        self.panel_rows = (
+            min(self.width, lanes * int(np.diff(starts).max(initial=0))) if sparse else self.width
+        )
 
     def keep_columns(self, kept: Array) -> None:
-        """Number the sorted columns `kept` from 0, and give all others one number, which `kept` never meets."""
+        """Number the sorted columns `kept` from 0. All others share one number, which `kept` never meets."""
         data, columns, starts, half_norms = self.arrays
         places = np.searchsorted(kept, columns)
         places[np.append(kept, -1)[places] != columns] = len(kept)
@@ -123,7 +124,7 @@ def kernel_block(
         if mirrored:
             _mirror(block, span.start, span.stop)
 
-    _spread(fill, left, len(rows), len(others) * right.cost, threads, len(rows) // 64 if mirrored else 1)
+    _spread(fill, left, len(rows), len(others) * right.cost, threads, len(rows) // 128 if mirrored else 1)
     block[:, len(rows) :] = 0
     return block
 
@@ -138,10 +139,8 @@ def _spread(job: Any, left: Points, rows: int, row_cost: float, threads: int, le
 def _sweep(formula: Formula, left: Points, rows: Array, right: Points, others: Array, *outputs: Any) -> None:
     checkpoint()
     terms = KINDS.index(formula.kind), float(formula.gamma), float(formula.coef0), int(formula.degree)
-    slots = np.zeros(left.width, np.int32) if left.sparse else _NO_COLUMNS
-    tiles.sweep(
-        terms, left.arrays, rows, right.arrays, others, slots, np.zeros(left.room, left.dtype), *outputs
-    )
+    slots = left.width if left.sparse else 0
+    tiles.sweep(terms, left.arrays, rows, right.arrays, others, slots, left.panel_rows, *outputs)
 
 
 @compiled
@@ -160,7 +159,8 @@ def _compress(cells: Array, stored: int, starts: Array) -> tuple[Array, Array]:
     width, at = np.uint64(starts[1]), np.uint64(0)
     for row in range(len(starts) - 1):
         for column in range(width):
-            data[at], columns[at] = cells[np.uint64(row) * width + column], column
-            at += np.uint64(data[at] != 0)
+            cell = cells[np.uint64(row) * width + column]
+            data[at], columns[at] = cell, column
+            at += np.uint64(cell != 0)
         starts[row + 1] = at
     return data[:stored], columns[:stored]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mastaba.engine.arrays import Array
-from mastaba.engine.jit import borrowing, compiled_strictly
+from mastaba.engine.jit import borrowing, compiled_strictly, inner
 from mastaba.engine.lanes import (
     CACHE_LINE,
     add_square,
@@ -109,6 +109,28 @@ def _compare_dense(points: Any, others: Array, panel: Array, tile: Array, manhat
         store(tile, (at + 5) * lanes, s5)
 
 
+@inner
+def _compare_one(
+    kind: int, left: Any, rows: Array, right: Any, other: int, panel: Array, tile: Array
+) -> None:
+    """Dense rows against a single one, for which laying a panel would be most of the work."""
+    data, other_data, width = left[0], right[0], right[2][1]
+    for lane in range(len(rows)):
+        own, theirs, total = rows[lane] * width, other * width, data.dtype.type(0)
+        panel[lane] = left[3][rows[lane]]
+        if kind == MANHATTAN:
+            for k in range(width):
+                total += abs(item(data, own + k) - item(other_data, theirs + k))
+        elif kind >= RBF:
+            for k in range(width):
+                total += (item(data, own + k) - item(other_data, theirs + k)) ** 2
+            total = (panel[lane] + right[3][other]) - total / 2
+        else:
+            for k in range(width):
+                total += item(data, own + k) * item(other_data, theirs + k)
+        tile[lane] = total
+
+
 @borrowing
 def _compare_sparse(points: Any, others: Array, panel: Array, slots: Array, tile: Array) -> None:
     """Dot products, at the cost of the other rows' stored cells."""
@@ -178,8 +200,8 @@ def sweep(
     rows: Array,
     right: Any,
     others: Array,
-    slots: Array,
-    room: Array,
+    slot_count: int,
+    panel_rows: int,
     weights: Array,
     sums: Array,
     block: Array,
@@ -187,21 +209,25 @@ def sweep(
 ) -> None:
     """K(left[rows], right[others]), times `weights` into `sums`; with no targets, into `block` instead.
 
-    `block` gets a row per entry of `others`, from column `offset`, in whole lanes. `room` is zeroed space for
-    the tile and the panel. `slots` has a zero per column if the rows are sparse, and is else empty.
+    `block` gets a row per entry of `others`, from column `offset`, in whole lanes. `slot_count` is the
+    number of columns if the rows are sparse, and else 0. `panel_rows` is the most columns that a panel uses.
     """
-    lanes, targets = lane_count(room), weights.shape[1]
+    lanes, targets = lane_count(block), weights.shape[1]
+    room, slots = np.zeros((TILE + panel_rows + 4) * lanes, block.dtype), np.zeros(slot_count, np.int32)
     tile = room[(-np.intp(room.ctypes.data) % CACHE_LINE) // room.itemsize :]
     spare, panel = tile[TILE * lanes :], tile[(TILE + 1) * lanes :]
-    totals = np.empty(targets * lanes)
+    totals, single = np.empty(targets * lanes), len(others) == 1 and not slot_count
     for start in range(0, len(rows), lanes):
         own = rows[start : start + lanes]
-        _lay_panel(left, own, panel, slots, np.bool_(True))
+        if not single:
+            _lay_panel(left, own, panel, slots, np.bool_(True))
         for at in range(len(totals)):
             totals[at] = 0
         for first in range(0, len(others), TILE):
             some = others[first : first + TILE]
-            if len(slots):
+            if single:
+                _compare_one(formula[0], left, own, right, others[0], panel, tile)
+            elif len(slots):
                 _compare_sparse(right, some, panel, slots, tile)
             else:
                 _compare_dense(right, some, panel, tile, formula[0] == MANHATTAN)

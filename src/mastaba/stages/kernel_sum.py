@@ -46,7 +46,7 @@ class Vectors:
     def rough_sums(
         self, features: Matrix, weights: Array, groups: Array, threads: int
     ) -> tuple[Array, Array] | None:
-        """`sums` in float32, with a limit on each row's error per unit of the weights' norm, if that can be."""
+        """`sums` in float32 where that suits, with each row's error per unit of the weights' norm."""
         vectors = self._source.points(np.float32)
         if not suits_single(self.formula, vectors):
             return None
