@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from mastaba.files.model_file import load as load
     from mastaba.files.model_file import save as save
     from mastaba.files.reading import read_table as read_table
+    from mastaba.files.source import TableWarning as TableWarning
+    from mastaba.workflow.comparison import compare as compare
+    from mastaba.workflow.evaluation import evaluate as evaluate
+    from mastaba.workflow.explanation import explain as explain
+    from mastaba.workflow.prediction import predict as predict
+    from mastaba.workflow.training import train as train
 
 # Imported on first use, so that `mastaba --help` loads no numerical library.
 _HOMES = {
@@ -30,6 +36,12 @@ _HOMES = {
     "save": "files.model_file",
     "read_table": "files.reading",
     "reduce": "estimators.gaussian_pyramid",
+    "compare": "workflow.comparison",
+    "evaluate": "workflow.evaluation",
+    "explain": "workflow.explanation",
+    "predict": "workflow.prediction",
+    "train": "workflow.training",
+    "TableWarning": "files.source",
 }
 _EXTRAS = ("cluster", "export", "report", "stego")
 

@@ -14,7 +14,7 @@ from mastaba.errors import InputError
 
 def records_of(table: Any) -> Any:
     """The rows of a list of dicts, or of one dict of single cells. None for any other table."""
-    if isinstance(table, Mapping):
+    if isinstance(table, Mapping) and not sp.issparse(table):
         first = next(iter(table.values()), None)
         return None if hasattr(first, "__len__") and not isinstance(first, str) else [table]
     if isinstance(table, list | tuple) and table and isinstance(table[0], Mapping):

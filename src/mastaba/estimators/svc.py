@@ -201,7 +201,9 @@ class SVC(StagedClassifier):
 
     def check(self) -> None:
         super().check()
-        require(len(self.stages_) > 1 and isinstance(self.stages_[1], Votes), "the votes are missing")
+        kinds = [type(stage) for stage in self.stages_[1:]]
+        require(kinds in ([Votes], [Votes, Link]), "the votes are missing")
+        require(vars(self.stages_[1])["classes"] == len(self.classes_), "the votes and classes differ")
         require(isinstance(self.pairs_, PairSums), "the support vectors are missing")
         self.pairs_.check(Widths(self.n_features_in_, self.n_features_in_))
 

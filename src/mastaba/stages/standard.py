@@ -1,5 +1,6 @@
 """The textbook encoding: z-scores, filled gaps and one-hot text."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -56,5 +57,7 @@ def _straight(index: int, known: Array, impute: str | None, scale: bool) -> Curv
     else:
         fill = np.median(known) if impute == "median" else mean if impute else np.nan
     points = np.array([mean, mean + spread, fill])
+    if not scale:  # between 0 and a power of two, every value comes out exactly as it went in
+        points[:2] = 0, 2.0 ** math.frexp(abs(mean) + spread)[1]
     heights = (points - mean) / spread * varies if scale else points
     return Curve(index, points[:2], heights[:, None], extends=True)
