@@ -89,6 +89,19 @@ def test_profiles_show_moved_borders_and_null_bands():
     assert list(model.get_feature_names_out()) == ["size in a", "size in b"]
 
 
+@given(st.integers(0, 999), st.floats(0.01, 100), st.integers(1, 40))
+def test_rounding_does_not_move_a_value_off_a_border(seed, unit, copies):
+    halves, fifth = [0, 1] * 5, [0, 0, 0, 0, 1] * 2  # 1 is at z = 1, and at z = 2
+    X = unit * np.random.default_rng(seed).permutation(np.tile(np.c_[halves, fifth], (copies, 1)))
+    model = PFWClassifier("printed").partial_fit(X, np.zeros(len(X), int))
+    borders = model.profiles_.loc[0].loc[:, "LL3":"RR3"]
+    null = np.nan
+    np.testing.assert_allclose(
+        borders / unit, [[null, null, 0, 1, null, null], [null, null, 0, 0.6, 1, null]], atol=1e-12
+    )
+    np.testing.assert_allclose(model.transform([[unit, unit]]), [[1, 0]], atol=1e-12)
+
+
 def test_a_tie_goes_to_the_nearest_class():
     model = PFWClassifier().fit([[-2], [2], [-1], [3]], [0, 0, 1, 1])
     assert model.predict([[0.4], [0.6], [-50], [50]]).tolist() == [0, 1, 0, 1]
@@ -136,16 +149,28 @@ def test_a_class_without_weight_is_never_predicted():
     assert (chances[:, 1] < 1e-100).all()
 
 
-@pytest.mark.parametrize("layout", [np.asarray, np.float32, np.asfortranarray, pd.DataFrame])
-def test_large_input_is_not_copied_and_threads_change_nothing(layout):
-    X, y = table(0, 100_000, 80, 2, gaps=0)
+def mixed_types(X):
+    return pd.DataFrame(X).astype({0: int, 3: bool, 7: np.float32})
+
+
+@pytest.mark.parametrize(
+    ("layout", "rows", "columns"),
+    [
+        *((layout, 100_000, 80) for layout in (np.asarray, np.float32, np.asfortranarray, pd.DataFrame)),
+        (mixed_types, 100_000, 80),
+        (np.asarray, 2000, 4000),
+    ],
+)
+def test_large_input_is_not_copied_and_threads_change_nothing(layout, rows, columns):
+    X, y = table(0, rows, columns, 2, gaps=0)
     X = layout(X)
-    serial = PFWClassifier(n_jobs=1).fit(X, y).predict_proba(X)
+    plain = np.array(X, float, order="C")
+    serial = PFWClassifier(n_jobs=1).fit(plain, y).predict_proba(plain)
     tracemalloc.start()
     threaded = PFWClassifier(n_jobs=2).fit(X, y).predict_proba(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < np.asarray(X).nbytes / 2
+    assert peak < plain.nbytes / 4
     np.testing.assert_array_equal(serial, threaded)
 
 
@@ -155,6 +180,11 @@ def test_bad_input_is_named():
         PFWClassifier().fit(frame, [0, 0, 1, 1])
     with pytest.raises(InputError, match="'size' has inf in row 2"):
         PFWClassifier().fit(frame[["size"]], [0, 0, 1, 1])
+    tall = pd.DataFrame({"count": np.arange(100_000), "size": np.r_[np.ones(99_999), -np.inf]})
+    with pytest.raises(InputError, match="'size' has -inf in row 99999"):
+        PFWClassifier().fit(tall, tall["count"] % 2)
+    with pytest.raises(InputError, match="another PFWClassifier"):
+        PFWClassifier().fit(*table(0)).merge(SVC())
     with pytest.raises(InputError, match="same columns"):
         PFWClassifier().fit(*table(0)).merge(PFWClassifier().fit(*table(0, columns=2)))
     with pytest.raises(InputError, match="1 class so far"):

@@ -17,9 +17,11 @@ from mastaba.engine.threads import thread_count
 from mastaba.errors import InputError
 from mastaba.estimators import pfw_tallies as tallies
 from mastaba.estimators.base import MOST_CLASSES, StagedClassifier
+from mastaba.estimators.frame_view import ColumnViews, matrix_of
 from mastaba.stages.base import require, require_array
 from mastaba.stages.profiles import Profiles
 
+_SLACK = 1e-9  # in σ. Counts often end exactly on a border, and rounding must not open a band beyond it.
 _QUANTILES = ndtri((np.arange(16)[:, None] + 0.5) / 16)  # of a standard normal, each equally likely
 
 
@@ -71,6 +73,8 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
     def merge(self, other: "PFWClassifier") -> Self:
         """Adds the rows that `other` was fitted on, as if by `partial_fit`. `other` stays as it is."""
         self._require_fitted()
+        if not isinstance(other, PFWClassifier):
+            raise InputError(f"Only another PFWClassifier can be merged, but this is {type(other).__name__}.")
         other._require_fitted()
         if self._names() != other._names():
             raise InputError("Only models of the same columns, in the same order, can be merged.")
@@ -99,11 +103,12 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
         profiles = self._profiles()
         mean, std, low, high = profiles.means, profiles.deviations, profiles.lows, profiles.highs
         table = {"mean": mean, "std": std, "min": low, "max": high}
+        slack = _SLACK * std + 8 * np.spacing(np.abs(mean))
         for band in (3, 2, 1):
-            exists = (mean - std * band >= low) | (mean - std * (band - 1) > low)
+            exists = (mean - std * band >= low) | (mean - std * (band - 1) > low + slack * (band > 1))
             table[f"LL{band}"] = np.where(exists, np.maximum(mean - std * band, low), np.nan)
         for band in (1, 2, 3):
-            exists = (mean + std * band <= high) | (mean + std * (band - 1) < high)
+            exists = (mean + std * band <= high) | (mean + std * (band - 1) < high - slack * (band > 1))
             table[f"RR{band}"] = np.where(exists, np.minimum(mean + std * band, high), np.nan)
         index = pd.MultiIndex.from_product([self.classes_, self._names()], names=["class", "feature"])
         return pd.DataFrame({name: cells.ravel() for name, cells in table.items()}, index)
@@ -142,6 +147,7 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
         moments, more_evidence = tallies.tally(values, codes, weights, earlier, printed, threads)
         extreme = max(moments[:, tallies.HIGH].max(), -moments[:, tallies.LOW].min())
         if extreme >= LARGEST_TRAINING_VALUE:
+            values = np.asarray(values) if isinstance(values, ColumnViews) else values
             row, column = (index[0] for index in (abs(values) == extreme).nonzero())
             raise InputError(
                 f"Column {self._names()[column]!r} has {values[row, column]} in row {row}, which is too "
@@ -189,7 +195,10 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
                 self.n_features_in_ = X.shape[1]
             return X
         if isinstance(X, pd.DataFrame):
-            for name, dtype in X.dtypes.items():
+            dtypes = X.dtypes
+            if X.size and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+                return matrix_of(validate_data(self, X, reset=reset, skip_check_array=True))
+            for name, dtype in dtypes.items():
                 if dtype.kind not in "biuf" and X[name].infer_objects().dtype.kind not in "biuf":
                     raise InputError(
                         f"Column {name!r} does not hold numbers. TableModel(PFWClassifier()) takes any table."

@@ -18,7 +18,8 @@ from mastaba.validation.splits import row_hashes
 
 WEIGHT, MEAN, SQUARES, LOW, HIGH = range(5)
 SLOPES = 2.0 ** np.arange(-4, 12)  # each twice the last, so that one exp serves them all
-_HELD_OUT_ROWS = 8192  # plenty for two slopes
+_MOST_HELD_ROWS, _FEWEST_HELD_ROWS = 8192, 1024  # plenty for two slopes; a wide table gets fewer
+_HELD_CELLS = 1 << 19  # and no more than this is copied at a time
 _MOST_PARTS = 32  # fixed, so that the result does not depend on the number of threads
 _PART_ROWS_PER_GROUP = 100  # keeps the parts' moments far smaller than the table
 # Before any evidence, a lead of 0.1 in degree is right two times in three. This counts as one row.
@@ -44,27 +45,29 @@ def tally(
     A sample is counted apart, in two folds, so that each fold is scored by profiles that lack it.
     """
     classes, rows = len(earlier), len(codes)
-    held = slice(rows) if rows <= _HELD_OUT_ROWS else np.random.default_rng(0).choice(rows, _HELD_OUT_ROWS)
-    sample = values[held]
-    folds = (row_hashes(sample, 0) >> np.uint64(63)).view(np.int64)
+    step = max(16, _HELD_CELLS // values.shape[1])
+    most = min(max(step, _FEWEST_HELD_ROWS), _MOST_HELD_ROWS)
+    held = np.arange(rows) if rows <= most else np.random.default_rng(0).choice(rows, most, replace=False)
+    batches = [held[start : start + step] for start in range(0, len(held), step)]
+    folds = [(row_hashes(values[batch], 0) >> np.uint64(63)).view(np.int64) for batch in batches]
     groups = codes + 2 * classes
-    groups[held] = codes[held] + folds * classes
+    groups[held] = codes[held] + np.concatenate(folds) * classes
     first, second, rest = _moments(values, groups, weights, 3 * classes, threads).reshape(3, *earlier.shape)
     rest = pooled(earlier, rest)
     others = pooled(rest, second), pooled(rest, first)
     evidence = no_evidence(classes)
     for fold, moments in enumerate(others):
-        own = np.flatnonzero(folds == fold)
-        ranks = profiles_of(moments, printed).ranks(sample[own], threads)
-        _weigh(ranks, codes[held][own], weights[held][own], evidence)
+        profiles = profiles_of(moments, printed)
+        for batch, fold_of in zip(batches, folds, strict=True):
+            own = batch[fold_of == fold]
+            _weigh(profiles.ranks(values[own], threads), codes[own], weights[own], evidence)
     moments = pooled(others[0], first)
     return moments, evidence * moments[:, WEIGHT].max()  # a stream's first profiles say little of its last
 
 
 def profiles_of(moments: Array, printed: bool) -> Profiles:
-    weights = moments[:, WEIGHT]
-    means, squares, lows, highs = (np.where(weights > 0, moments[:, at], np.nan) for at in range(MEAN, 5))
-    return Profiles(means, np.sqrt(squares / weights), lows, highs, printed)
+    means, deviations, lows, highs = _statistics(moments)
+    return Profiles(means, deviations, lows, highs, printed)
 
 
 def link_of(moments: Array, evidence: Array) -> Link:
@@ -121,6 +124,21 @@ def _add_rows(rows: Array, groups: Array, weights: Array, moments: Array) -> Non
 @inner
 def _least(value: float, least: float) -> float:
     return value if value < least else least
+
+
+@compiled_strictly
+def _statistics(moments: Array) -> Array:
+    """Means, standard deviations, lows and highs. NaN where a class never had a value."""
+    out = np.full((4, len(moments), moments.shape[2]), np.nan)
+    for group in range(len(moments)):
+        for column in range(moments.shape[2]):
+            weight = moments[group, WEIGHT, column]
+            if weight > 0:
+                out[0, group, column] = moments[group, MEAN, column]
+                out[1, group, column] = np.sqrt(moments[group, SQUARES, column] / weight)
+                out[2, group, column] = moments[group, LOW, column]
+                out[3, group, column] = moments[group, HIGH, column]
+    return out
 
 
 @compiled_strictly

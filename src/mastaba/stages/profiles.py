@@ -13,6 +13,7 @@ from mastaba.stages.base import Flow, Stage, Widths, added_scores, require, requ
 
 TIE_WEIGHT = 1e-9  # of log(1 + mean z): far below any real lead in degree, far above rounding
 FARTHEST_Z = 1e30  # also the z of any other value, where σ = 0
+SAWTOOTH_JUMP = 2 + 1e-9  # counts often lie at exactly z = 2, and rounding must not pick their side
 EMPTY_SCORE = -1e4  # of a class without rows, whose probability must come to 0
 BLOCK_CELLS = 1 << 17  # a block that has to be converted stays in the cache
 
@@ -79,7 +80,7 @@ def block_of(matrix: Matrix, rows: slice) -> Array:
 def _degree(value: float, table: Array, group: int, column: int, printed: bool) -> tuple[float, float]:
     """The degree and z. A gap, on either side, has degree 0 and a z of NaN."""
     z = abs(value - table[0, group, column]) / table[1, group, column]
-    sawtooth = 1.0 if z <= 1 else 2 - z if z <= 2 else 3 - z
+    sawtooth = 1.0 if z <= 1 else 2 - z if z <= 2 else 0.0 if z <= SAWTOOTH_JUMP else 3 - z
     degree = sawtooth if printed else 1.0 if z <= 1 else (3 - z) / 2
     inside = (z < 3) & (value >= table[2, group, column]) & (value <= table[3, group, column])
     return degree if inside else 0.0, z
