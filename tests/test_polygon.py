@@ -12,7 +12,10 @@ from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.primal import Descent
 from mastaba.engine.smoothing import Smoother
 from mastaba.estimators.base import Rows
+from mastaba.estimators.polygon import _calibration
 from mastaba.estimators.polygon_fit import PolygonProblem
+from mastaba.stages.base import Flow
+from mastaba.stages.link import Link
 
 REASON = "weights move neither the knots nor the held-out rows, and repeated rows do"
 
@@ -87,14 +90,28 @@ def test_contributions_are_the_polygons_and_sum_to_the_score(classes):
     frame, y = mixed(1500, classes=classes)
     model = PolygonSVC().fit(frame, y)
     parts = model.contributions(frame).reshape(1500, 6, -1)
-    order = np.argsort((parts.sum(1) + model.intercept_)[:, -1])
-    assert np.diff(model.decision_function(frame).reshape(1500, -1)[order, -1]).min() > -1e-9
+    scores, chances = parts.sum(1) + model.intercept_, model.predict_proba(frame)
+    np.testing.assert_allclose(model.decision_function(frame).reshape(1500, -1), scores, atol=1e-12)
+    both = np.c_[np.zeros(1500), scores] if classes == 2 else scores
+    np.testing.assert_array_equal(model.predict(frame), both.argmax(1))
+    assert (np.diff(np.take_along_axis(chances, both.argsort(1), 1)) >= 0).all()
     bent, text = model.polygons_["bent"][:-1], model.polygons_["text"]
     np.testing.assert_allclose(parts[:, 0, -1], np.interp(frame["bent"], bent.index, bent.iloc[:, -1]))
     np.testing.assert_allclose(parts[frame["text"] == "b", 3][0], text.loc["b"])
     np.testing.assert_allclose(parts[frame["text"].isna(), 3][0], text.iloc[-1])
     assert "constant" not in model.polygons_
     assert model.feature_importances_.argsort()[-2:].tolist() == [3, 0]
+
+
+@given(st.integers(0, 1000), st.sampled_from([100, 3000]), st.floats(-3, 3))
+def test_moving_the_threshold_into_the_intercept_keeps_the_probabilities(seed, rows, offset):
+    rng = np.random.default_rng(seed)
+    scores, weights = rng.normal(size=(rows, 1)), np.ones(rows)
+    codes = (scores[:, 0] ** 3 + rng.logistic(size=rows) > offset).astype(int)
+    shift, link = _calibration(scores, codes, weights, True)
+    expected = Link.fit(scores, codes, weights).apply(Flow(None, None, scores), 1).scores
+    found = link.apply(Flow(None, None, np.vstack([scores + shift, [0]])), 1).scores
+    np.testing.assert_allclose(found, np.vstack([expected, [0]]), atol=1e-9)
 
 
 def test_steps_and_spikes_are_caught():

@@ -12,15 +12,16 @@ from mastaba.engine.progress import announcer
 from mastaba.engine.threads import thread_count, thread_map
 from mastaba.estimators.base import Rows, TableClassifier, seed_of
 from mastaba.estimators.polygon_fit import Fitted, PolygonProblem
-from mastaba.stages.base import require, require_array
+from mastaba.stages.base import require, require_array, score
 from mastaba.stages.curves import Curve, Curves, Polygons
 from mastaba.stages.link import Link
+from mastaba.validation.calibration import pieces
 from mastaba.validation.splits import positions
 
 _FOLDS = 5
 _ENOUGH_HELD, _MOST_HELD = 2000, 50_000  # rows for the probabilities; a small table gives several folds
 _FEWEST_FOR_BIAS = 100  # with fewer rows, the SVM's own threshold is the better one
-_NEVER = -1e9  # the logit of a class whose rows all weigh nothing
+_NEVER = -1e9  # the score of a class whose rows all weigh nothing
 
 
 class PolygonSVC(TableClassifier):
@@ -68,21 +69,28 @@ class PolygonSVC(TableClassifier):
             enough = len(held) >= _FEWEST_FOR_BIAS
             fitted = problem.fit(start=draft if enough else None)
             polygons, spreads = problem.stage(fitted), problem.spreads(fitted)
-            link = Link.fit(scores, rows.codes[held], rows.weights[held], with_bias=enough)
-            if len(self.classes_) > 2:
-                link.bias[np.bincount(rows.codes, minlength=len(self.classes_)) == 0] = _NEVER
+            shift, link = _calibration(scores, rows.codes[held], rows.weights[held], enough)
+            intercept = polygons.intercept + shift
         else:
             polygons, spreads = problem.constant(), np.zeros(self.n_features_in_)
-            link = _class_shares(rows, len(self.classes_))
+            intercept = _class_logits(rows, len(self.classes_))
+            link = Link(np.empty(0), np.ones(1), np.zeros(len(intercept)))
+        if len(self.classes_) > 2:
+            intercept[np.bincount(rows.codes, minlength=len(self.classes_)) == 0] = _NEVER
         self.feature_importances_ = spreads / (spreads.sum() or 1)
-        self.stages_ = (polygons, link)
+        self.stages_ = (Polygons(polygons.curves, intercept), link)
         announce("Polygons", 2, 2)
         return self
+
+    def decision_function(self, X: Any) -> Array:
+        """`intercept_` plus the contributions. With two classes, one score: above 0 means `classes_[1]`."""
+        scores = score([self._polygons()], self._values(X), thread_count(self.n_jobs))
+        return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def contributions(self, X: Any) -> Array:
         """What each column adds to each row's score: (rows, columns), or (rows, columns, classes) past two.
 
-        With `intercept_` they sum to the SVM's score, of which `decision_function` is a rising function.
+        With `intercept_` they sum to `decision_function`.
         """
         curves = self._polygons().curves
         apart = [curve._replace(first=curve.column * curves.width) for curve in curves]
@@ -129,10 +137,29 @@ def _held_out_scores(problem: PolygonProblem, rows: Rows, seed: int) -> tuple[Ar
     return held, np.vstack([fit.held_scores for fit in fits]), fits[0]
 
 
-def _class_shares(rows: Rows, classes: int) -> Link:
-    """The link that gives every row the classes' shares of the training rows."""
+def _calibration(scores: Array, codes: Array, weights: Array, may_shift: bool) -> tuple[Array, Link]:
+    """A shift per score, and the link for the shifted scores, which keeps their order and their sign.
+
+    The thresholds thus lie in the intercept, and the sum of the polygons alone decides a row's class.
+    """
+    if not may_shift:
+        return np.zeros(scores.shape[1]), Link.fit(scores, codes, weights, with_bias=False)
+    if scores.shape[1] > 1:
+        straight = Link.fit(scores, codes, weights, may_bend=False)
+        shift = straight.bias / straight.slopes
+        shift -= shift.mean()
+        return shift, Link.fit(scores + shift, codes, weights, with_bias=False)
+    link, zero = Link.fit(scores, codes, weights), np.zeros(1)
+    logits = pieces(np.append(0, link.bends), link.bends) @ link.slopes + link.bias  # at 0, then at the bends
+    shift = (pieces(logits[:1], logits[1:]) - pieces(zero, logits[1:])) @ (1 / link.slopes)
+    bends = link.bends + shift
+    return shift, Link(bends, link.slopes, -pieces(zero, bends) @ link.slopes)
+
+
+def _class_logits(rows: Rows, classes: int) -> Array:
+    """The scores that give every row the classes' shares of the training rows."""
     logits = np.log(np.bincount(rows.codes, rows.weights, classes) / rows.weights.sum() + 1e-12)
-    return Link(np.empty(0), np.zeros(1), np.diff(logits) if classes == 2 else logits)
+    return np.diff(logits) if classes == 2 else logits
 
 
 def _knot_labels(column: Column, curve: Curve) -> pd.Index:
