@@ -20,6 +20,11 @@ class Job:
     sizes: dict[str, float] = field(default_factory=dict)  # a typical size, which tells 12% from 0.12
     first_index: int = -1  # of a LIBSVM file: 0 or 1
 
+    def order_of(self, columns: list[str]) -> list[str]:
+        """The columns in the order that the file had them."""
+        places = {name: place for place, name in enumerate(self.names)}
+        return sorted(columns, key=lambda name: places.get(name, 0))
+
     def check(self) -> None:
         blank = Job()
         if any(type(getattr(self, f.name)) is not type(getattr(blank, f.name)) for f in fields(self)):

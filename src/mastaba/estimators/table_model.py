@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mastaba.columns.cells import Column
-from mastaba.columns.frames import as_table
+from mastaba.columns.frames import as_table, records_of
 from mastaba.columns.labels import encode_labels, sample_weights
 from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array, Matrix, dense
@@ -202,6 +202,9 @@ class TableModel(ClassifierMixin, BaseEstimator):
 
     def _values(self, X: Any) -> Matrix:
         check_is_fitted(self)
+        by_place = isinstance(X, np.ndarray | list) and not records_of(X)
+        if by_place and self.job_.names and self.job_.order_of(self.plan_.names) != self.plan_.names:
+            raise InputError("This model finds its columns by name. Pass a DataFrame, or dicts.")
         return self.plan_.values(X, owner="TableModel")
 
     def _features(self, values: Matrix) -> Iterator[Any]:

@@ -15,9 +15,10 @@ _DATE = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?P<a>\d{{4}}|\d\d?|{_NAMES})(?:st|nd|rd|th)?(?P<sign>[-/. 年]) ?"
     rf"(?P<b>\d\d?|{_NAMES})(?:st|nd|rd|th)?[-/., 月] ?(?P<c>\d{{4}}|\d\d?)日?"
-    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r"(?:(?:[T:]|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
     r" ?(?:Z|UTC|GMT)?(?:(?P<east>[-+])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
+_RUN_TOGETHER = rf"(?i)^(\d\d)({_NAMES})(\d)"  # 04MAR2023
 _CENTURY_TURN = 50  # a year of two digits lies in 1950 to 2049
 _SERIAL_ZERO = np.datetime64("1899-12-30", "us")
 _SERIALS = (10_000, 80_000)  # 1927 to 2119
@@ -51,7 +52,8 @@ class Parts:
     def __init__(self, text: Cells) -> None:
         encoded = pc.dictionary_encode(text.fill_null("")).combine_chunks()
         self._rows = np.asarray(encoded.indices)
-        found = pc.extract_regex(encoded.dictionary, _DATE)
+        spaced = pc.replace_substring_regex(encoded.dictionary, _RUN_TOGETHER, r"\1 \2 \3")
+        found = pc.extract_regex(spaced, _DATE)
         self._fields = {field.name: part for field, part in zip(found.type, found.flatten(), strict=True)}
         self._long = {name: self._is(name, r"^\d{4}$") for name in "ac"}
         self._named = {name: self._is(name, r"^\D") for name in "ab"}
@@ -61,19 +63,19 @@ class Parts:
 
     def fits(self) -> Array:
         """Which cells are dates in some order."""
-        return ~(np.isnat(self._days("dmy")) & np.isnat(self._days("mdy")))[self._rows]
+        return ~(np.isnat(self._days("dmy")[self._rows]) & np.isnat(self._days("mdy")[self._rows]))
 
     def evidence(self) -> str | None:
         """The order that these cells show, if they show one."""
-        numeric = ~(self._long["a"] | self._named["a"] | self._named["b"])
-        day_first, month_first = (int((~np.isnat(self._days(o)) & numeric).sum()) for o in ("dmy", "mdy"))
+        numeric = np.flatnonzero(self._shaped & ~(self._long["a"] | self._named["a"] | self._named["b"]))
+        day_first, month_first = (int((~np.isnat(self._days(o)[numeric])).sum()) for o in ("dmy", "mdy"))
         if day_first != month_first:
             return "dmy" if day_first > month_first else "mdy"
-        return "dmy" if day_first and self._is("sign", r"\.")[numeric & self._shaped].all() else None
+        return "dmy" if day_first and self._is("sign", r"\.")[numeric].all() else None
 
     def doubts(self) -> Array:
         """Which cells are two dates, as 03/04/2023 is."""
-        return (abs(self._days("dmy") - self._days("mdy")) > np.timedelta64(0, "us"))[self._rows]
+        return abs(self._days("dmy") - self._days("mdy"))[self._rows] > np.timedelta64(0, "us")
 
     def parsed(self, order: str) -> Array:
         """NaT for a gap, and for what is no date."""

@@ -19,6 +19,7 @@ from mastaba.files.headers import HEAD_ROWS, Expected, read_header
 from mastaba.files.source import BLANKS, LONGEST_CELL, Block, Options, Source, counted, holds, shown
 
 _SEPARATORS = ",;\t|"
+_RARE_SEPARATORS = ":^~\x01\x1f"  # only where every line has the same number
 _SNIFFED_LINES = 60
 _SNIFFED_CELLS = 20
 _READ_BYTES = 4 << 20  # also the longest row
@@ -74,6 +75,9 @@ def _separator(head: list[str]) -> str:
         return dialect.delimiter if dialect and dialect.delimiter in signs else sign
     if signs:
         return signs[0]
+    for sign in _RARE_SEPARATORS:
+        if len(per_line := {line.count(sign) for line in bare}) == 1 and per_line != {0}:
+            return sign
     return " " if lines and all(" " in line.strip() for line in bare) else ","
 
 

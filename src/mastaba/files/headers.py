@@ -33,6 +33,7 @@ class Expected(NamedTuple):
 
 def read_header(source: Source, rows: Sequence[Row], options: Options, expected: Expected) -> int:
     """Names the source's columns from the file's first rows. Returns how many of them lie above the data."""
+    source.limit_columns(max(map(len, rows), default=0))
     fills = [sum(1 for cell in row if tidy(cell)) for row in rows]
     if not any(fills):
         raise source.error("The file has no rows.")
@@ -55,7 +56,8 @@ def read_header(source: Source, rows: Sequence[Row], options: Options, expected:
         source.name_columns([str(number) for number in range(1, len(rows[top]) + 1)])
         return top
     body = [row for row, fill in zip(rows[top + 1 :], fills[top + 1 :], strict=True) if fill]
-    source.name_columns(_fitted(list(rows[top]), body))
+    source.header_cells = _fitted(list(rows[top]), body)
+    source.name_columns(source.header_cells)
     return top + 1
 
 

@@ -15,16 +15,20 @@ from mastaba.files.source import Block, Cells, Source, flags, holds, is_text, li
 from mastaba.files.spelling import Speller, Stray
 
 ID = "ID"
+_BOOLEANS = {"true", "false"}
 _SAMPLE_CELLS = 2000
 _FEW_VALUES = 12  # a scale or a code has no more, and a measurement has
 _FEW_WORDS = 5
+_LONGEST_SCALE = 30  # values, in a scale with an open end such as "20+"
 _STRAY_SHARE = 0.05
 _LEAST_ID_ROWS = 20
 _ID_SHARE = 0.9  # of the rows have a value of their own
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z](Id|ID)$")
 _SERIAL_NAME = re.compile(
-    r"(?i)(^|[\W_])(key|code|ref|no|nr|num|number|index|phone|account|serial)\.?$|#$|id$"
+    r"(?i:(^|[\W_])(key|code|ref|no|nr|num|number|index|phone|account|serial)\.?|#|id)$"
+    r"|[a-z](Key|Code|Ref|No|Nr|Num|Number)$"
 )
+_INDEX_NAMES = ("column 1", "Unnamed: 0", "index")  # what pandas and R leave
 _POSTCODE_NAME = re.compile(r"(?i)^(zip|plz)$|(zip|post|postal)[\W_]?code$|[\W_]zip$")
 
 
@@ -32,6 +36,7 @@ def typed(speller: Speller, block: Block, column: int, may_be_id: bool) -> tuple
     """The column's kind, and its cells as that kind. An ID's are None."""
     cells, name = block.columns[column], speller.source.names[column]
     kind = _kind(cells, speller.missing, _SAMPLE_CELLS)
+    may_be_id = may_be_id and not _POSTCODE_NAME.search(name)
     if may_be_id and kind != DATE and _ID_NAME.search(name) and _own_values(cells, 0.5):
         return ID, None
     try:
@@ -56,11 +61,16 @@ def categories(speller: Speller, cells: Cells, name: str, labels: bool = False) 
     """Tidy words, with rare spellings merged into common ones."""
     codes, spellings = words.distinct(cells)
     gaps = words.gap_words(spellings, speller.missing, labels)
+    if (
+        not (labels or speller.options.keep_case)
+        and {w.lower() for w in spellings if w not in gaps} <= _BOOLEANS
+    ):
+        spellings = [word if word in gaps else word.capitalize() for word in spellings]  # as Parquet's are
     counts: dict[str, int] = {}
     for word, count in zip(spellings, np.bincount(codes).tolist(), strict=True):
         if word not in gaps:
             counts[word] = counts.get(word, 0) + count
-    merged = {} if speller.options.keep_case else _merged(speller.source, counts, name, labels)
+    merged = {} if speller.options.keep_case else _merged(speller.source, counts, name)
     levels = sorted({merged.get(word, word) for word in counts})
     places = {level: place for place, level in enumerate(levels)}
     recoded = np.array([-1 if word in gaps else places[merged.get(word, word)] for word in spellings])
@@ -71,16 +81,17 @@ def is_number(cells: Cells) -> Array:
     return numbers.fits(numbers.bare(cells, "%"))
 
 
-def _merged(source: Source, counts: dict[str, int], name: str, labels: bool) -> dict[str, str]:
-    if not labels and {word.lower() for word in counts} <= {"true", "false"}:
-        return {word: word.capitalize() for word in counts}  # as Python, Parquet and JSON's booleans are
+def _merged(source: Source, counts: dict[str, int], name: str) -> dict[str, str]:
     merged, kept = words.merges(counts)
     if merged:
         pairs = [f"{shown(rare)} into {shown(common)}" for rare, common in merged.items()]
         more = f" and {len(pairs) - 5:,} more" * (len(pairs) > 5)
         source.note(f"In {shown(name)}, merged {', '.join(pairs[:5])}{more}. --keep-case keeps them apart.")
     if kept:
-        source.note(f"In {shown(name)}, kept {listed(kept[0])} apart, since neither is rare.")
+        groups = "; ".join(map(listed, kept[:5]))
+        source.note(
+            f"In {shown(name)}, these differ only in spelling but stay apart, as none is rare: {groups}."
+        )
     return merged
 
 
@@ -111,6 +122,9 @@ def _rules(fitting: Array, distinct: Cells, counts: Array) -> bool:
     if fitting.all() or not fitting.any():
         return bool(fitting.all())
     strays = counts[~fitting].sum()
+    open_ends = flags(pc.match_substring_regex(distinct, r"^\d+ ?\+$|^[<>≤≥]=? ?\d+$"))
+    if fitting.sum() <= _LONGEST_SCALE and open_ends[~fitting].all():
+        return False
     if fitting.sum() > _FEW_VALUES:
         return (~fitting).sum() <= _FEW_WORDS or strays <= _STRAY_SHARE * counts.sum()
     # Among few values, "4+" or a common word is one more value, and a rare word is a slip.
@@ -126,11 +140,15 @@ def _spread(cells: Cells, most: int) -> Cells:
 
 
 def _zero_padded(cells: Cells) -> bool:
+    """Whether zeros pad whole numbers to one width, as in codes. A lone 05 among 4 and 6 is a slip."""
     if not is_text(cells):
         return False
     text = words.trimmed(cells) if holds(cells, b" ") else cells
-    text = text.filter(pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1)))
-    return bool(pc.any(pc.ascii_is_decimal(text)).as_py())
+    padded = text.filter(pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1)))
+    if not len(padded := padded.filter(pc.ascii_is_decimal(padded))):
+        return False
+    shorter = pc.less(pc.binary_length(text), pc.min(pc.binary_length(padded)))
+    return len(padded) >= flags(pc.and_(shorter, pc.ascii_is_decimal(text))).sum()
 
 
 def _own_values(cells: Cells, share: float, least: int = 2) -> bool:
@@ -147,5 +165,7 @@ def _counts_rows(whole: Array, name: str) -> bool:
     if len(whole) < _LEAST_ID_ROWS or len(pd.unique(whole[:_SAMPLE_CELLS])) < len(whole[:_SAMPLE_CELLS]):
         return False
     dense_run = len(whole) >= _ID_SHARE * (np.ptp(whole) + 1)
-    hinted = _SERIAL_NAME.search(name) or re.fullmatch(r"column 1|Unnamed: 0", name)
+    # The name alone would take "amount paid" and "price index" too.
+    issued = len(f"{whole.min():.0f}") == len(f"{whole.max():.0f}") or (np.diff(whole) > 0).all()
+    hinted = name in _INDEX_NAMES or (issued and _SERIAL_NAME.search(name))
     return bool(dense_run or hinted) and len(pd.unique(whole)) == len(whole)

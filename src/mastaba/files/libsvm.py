@@ -15,7 +15,7 @@ from mastaba.files.source import Block, Source, flags, shown
 FORM = "LIBSVM"
 LABEL = "label"
 _PAIR = r"\d{1,9}:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_LINE = re.compile(rf"(?:[^\s:,;]+\s+)?(?:qid:\d+\s+)?{_PAIR}(?:\s+\d+:\S*)*\s*(#.*)?")
+_LINE = re.compile(r"(?:[^\s:,;]+\s+)?(?:qid:\d+\s+)?\d+:[^\s:,;]+(?:\s+\d+:\S*)*\s*(#.*)?")
 _BLOCK_BYTES = 8 << 20
 
 
@@ -56,7 +56,12 @@ def cells_of(source: Source, block: Block) -> tuple[Array, Array, Array]:
         wrong = ~np.isfinite(values)
     for at in np.flatnonzero(wrong):
         raise source.error(f"{shown(pairs[int(at)].as_py())} is not index:number.", block.numbers[rows[at]])
-    return rows, indices.astype(np.int64), values
+    indices = indices.astype(np.int64)
+    if ((np.diff(indices) <= 0) & (np.diff(rows) == 0)).any():
+        order = np.lexsort((indices, rows))
+        for at in order[1:][(np.diff(indices[order]) == 0) & (np.diff(rows[order]) == 0)]:
+            raise source.error(f"The index {indices[at]} occurs twice.", block.numbers[rows[at]])
+    return rows, indices, values
 
 
 def matrix_of(rows: Array, places: Array, values: Array, shape: tuple[int, int]) -> Matrix:

@@ -45,7 +45,7 @@ class Matcher:
     def __init__(self, source: Source, options: Options, layout: Layout, target: str | None) -> None:
         plan, job, classes = layout
         self.source, self.options, self.plan, self.job, self._layout = source, options, plan, job, layout
-        self.rows = self.unlabelled = 0
+        self.rows = self.unlabelled = self._blank_rows = 0
         self.label: int | None = None
         self.unseen_labels: Counter[str] = Counter()
         keep_case = options.keep_case or job.keep_case
@@ -104,7 +104,11 @@ class Matcher:
     def _borrow_names(self) -> None:
         """A file without a header has the training file's columns, with or without the target."""
         every = list(self.job.names)
-        layouts = every, [name for name in every if name != self.job.target], self.plan.names
+        layouts = (
+            every,
+            [name for name in every if name != self.job.target],
+            self.job.order_of(self.plan.names),
+        )
         for names in layouts:
             if len(names) == len(self.source.names):
                 self.source.names = list(names)
@@ -149,12 +153,14 @@ class Matcher:
                 values[:, at] = (speller.dates(block, place) - np.datetime64(0, "us")) / _DAY
             else:
                 values[:, at] = speller.numbers(block, place)
-        last = str(block.columns[0][-1]).strip()
-        if last.lower().rstrip(":s") in ("total", "grand total", "sum") and np.isnan(values[-1]).any():
-            self.source.note(
-                f"The row {shown(last)} looks like a row of totals. It was scored like any other."
-            )
+        self._note_odd_rows(block, values)
         return values
+
+    def _note_odd_rows(self, block: Block, values: Array) -> None:
+        gaps = np.isnan(values[np.isnan(values[:, 0])])
+        self._blank_rows += int(gaps.all(1).sum())
+        if word := words.totals_word(block):
+            self.source.note(f"The row {shown(word)} looks like totals. It was scored like any other.")
 
     def _category(self, column: Column, cells: Cells, missing: tuple[str, ...]) -> Array:
         rows, spellings = words.distinct(cells)
@@ -199,6 +205,10 @@ class Matcher:
             self.source.note(
                 f"In {shown(name)}, {unseen.total() / self.rows:.1%} of the rows ({unseen.total():,}) have a "
                 f"value that the model has not seen: {listed(examples, 5)}."
+            )
+        if self._blank_rows:
+            self.source.note(
+                f"Scored {counted(self._blank_rows, 'row')} with a gap in every column of the model."
             )
         if self.unlabelled:
             self.source.note(f"Skipped {counted(self.unlabelled, 'row')} with no label.")

@@ -13,7 +13,7 @@ from mastaba.files.source import Cells, bytes_of, flags, holds
 _TRIAL_CELLS = 200
 _MANY = 12  # distinct values, from which a pattern in them is no accident
 _CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc}|USD|EUR|GBP|CHF|JPY|INR|kr\.?|zł|Kč)"
-_UNIT = re.compile(r"\d(?: ?(%)|\s((?:[^\W\d_]|°)[\w/°.]{0,11}))\)?$")
+_UNIT = re.compile(r"\d(?: ?(%)|\s((?:[^\W\d_]|°)[\w/°.]{0,11})|([a-z]{2,3}|°[CF]?))\)?$")
 _DOUBTFUL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -28,6 +28,7 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _REWRITES = (
     (r"\p{Zs}", " "),
     ("[−–]", "-"),
+    (rf"^(?:{_CURRENCY} *-|- *{_CURRENCY})$", "0"),  # as a spreadsheet's accounting format writes it
     (rf"^([-+(]?) ?{_CURRENCY} *", r"\1"),
     (rf" ?{_CURRENCY}(\)?)$", r"\1"),
     (r"^\(([\d.,' ]+)\)$", r"-\1"),
@@ -84,11 +85,23 @@ def evidence(text: Cells) -> str | None:
         lead = int(fits(part, ".").sum()) - int(fits(part, ",").sum())
         if lead:
             return "." if lead > 0 else ","
-    if holds(text, b".") or not flags(pc.match_substring_regex(text, r"^-?[1-9]\d\d$")).any():
+    if not flags(pc.match_substring_regex(text, r"^-?[1-9]\d\d$")).any():
         return None
-    # Three decimals would follow every number, or else lose their last zeros.
+    # 500 beside 1,250: three decimals would follow every number, or else lose their last zeros.
     doubtful = pc.unique(text.filter(doubts(text)))
-    return "." if len(doubtful) >= _MANY and pc.any(pc.ends_with(doubtful, "0")).as_py() else None
+    grouped = len(doubtful) >= _MANY and pc.any(pc.ends_with(doubtful, "0")).as_py()
+    return (
+        None if not grouped or holds(text, b".") == holds(text, b",") else "." if holds(text, b",") else ","
+    )
+
+
+def money_evidence(written: Cells) -> str | None:
+    """The decimal mark of $1,250 or £1,250, which nobody writes for one and a quarter."""
+    return (
+        "."
+        if flags(pc.match_substring_regex(written[:_TRIAL_CELLS], r"^[-(]?[$£¥₹]\d+,\d{3}")).any()
+        else None
+    )
 
 
 def doubts(text: Cells) -> Array:

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import math
 import os
 import re
 import sys
@@ -32,7 +33,7 @@ _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, RuntimeError, ValueError)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE_BYTES = 1 << 16
-_JSON = re.compile(r'\s*(```\w*\s+|(//|#).*\s+)*(\[\s*)?\{\s*"')
+_JSON = re.compile(r'\s*(```\w*\s+|(//|#).*\s+)*((\[\s*)?\{\s*"|\[\s*(\[|([-\d.]+|"[^"]*")\s*,))')
 
 
 @contextmanager
@@ -127,11 +128,16 @@ def _unpacked(source: Source, path: Path, spooled: Callable[[Any], Path]) -> Pat
 def _encoding(source: Source, path: Path) -> str:
     """Judged on the first lines that are not plain ASCII, however far down they are."""
     with open(path, "rb") as file:
-        # Each part ends after an ASCII byte or, in UTF-16, after a whole character.
+        # Cut at a line's end, so that no character is split.
         parts = iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES), b"")
-        sample = next((part for part in parts if not part.isascii()), b"")
-    sample = sample[: len(sample) - len(sample) % 2 * sample.endswith(b"\n")]
-    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100).best()
-    if found is None:
-        raise source.error("It is not a table in UTF-8, UTF-16 or Windows-1252. Pass --encoding.")
-    return found.encoding
+        sample = next((part for part in parts if not part.isascii()), b"plain")
+    found = charset_normalizer.from_bytes(
+        sample[: len(sample) // 2 * 2] if sample.endswith(b"\n") else sample,
+        cp_isolation=_ENCODINGS,
+        threshold=math.inf,  # a table is not prose, so only what can be decoded counts
+        preemptive_behaviour=False,
+    )
+    for encoding in _ENCODINGS:
+        if any(encoding in match.could_be_from_charset for match in found):
+            return encoding
+    raise source.error("It is not a table in UTF-8, UTF-16 or Windows-1252. Pass --encoding.")

@@ -1,7 +1,5 @@
 """Reads a whole table and decides what its columns hold."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,22 +8,20 @@ import pandas as pd
 import pyarrow as pa
 
 from mastaba.columns.cells import CATEGORY, NUMBER
-from mastaba.columns.plan import MOST_COLUMNS
 from mastaba.engine.arrays import Array, Matrix
 from mastaba.engine.progress import announcer
 from mastaba.engine.threads import thread_count, thread_map
 from mastaba.errors import InputError
-from mastaba.estimators.base import MOST_CLASSES
 from mastaba.estimators.job import Job
 from mastaba.files import libsvm, words
-from mastaba.files.kinds import ID, categories, is_number, typed
+from mastaba.files.kinds import ID, categories, typed
 from mastaba.files.opening import opened
-from mastaba.files.source import Block, Cells, Options, Source, counted, listed, shown
+from mastaba.files.source import Block, Options, Source, listed, name_key, shown
 from mastaba.files.spelling import Speller, typical_size
+from mastaba.files.target import read_labels
 
 TARGET, CONSTANT, EMPTY, DROPPED = "target", "constant", "empty", "dropped"
 _THREADED_ROWS = 20_000  # below this, threads would only shuffle the order of the notes
-_FEW_CLASSES = 20
 
 
 @dataclass
@@ -85,14 +81,7 @@ def read_training_table(
         label = _target(source, target)
         block = _whole(source)
         speller, name = Speller(source, options, block), source.names[label]
-        labels = categories(speller, block.columns[label], name, labels=True)
-        labelled = labels.codes >= 0
-        _check_labels(source, labels, name, label in source.find(options.category).values())
-        if not labelled.all():
-            first = source.place(int(block.numbers[labelled.argmin()]))
-            where = f"the first at {first}" if (~labelled).sum() > 1 else f"at {first}"
-            source.note(f"Skipped {counted(int((~labelled).sum()), 'row')} with no label, {where}.")
-        classes = _classes(labels.categories.tolist(), block.columns[label])
+        labelled, labels = read_labels(speller, block, label)
         block = block.where(labelled)
         job = Job(name, missing=tuple(options.missing), keep_case=options.keep_case, header=source.header)
         if source.form == libsvm.FORM:
@@ -101,9 +90,7 @@ def read_training_table(
             job = replace(job, first_index=first_index)
         else:
             features, kinds, job = _features(speller, block, label, job, n_jobs)
-        return TrainingTable(
-            features, classes[labels.codes[labelled]], kinds, int((~labelled).sum()), job, source
-        )
+        return TrainingTable(features, labels, kinds, int((~labelled).sum()), job, source)
 
 
 def _named(options: Options, target: str | None) -> list[str]:
@@ -179,7 +166,9 @@ def _features(
         units={name: unit for name, unit in units.items() if name in sizes},
         sizes={name: size for name, size in sizes.items() if size},
     )
-    return pd.DataFrame(used, copy=False), kinds, job
+    # In the order of their names, so that the order in the file cannot change the model.
+    order = sorted(used, key=name_key) if source.header else list(used)
+    return pd.DataFrame({name: used[name] for name in order}, copy=False), kinds, job
 
 
 def _sparse(source: Source, options: Options, block: Block) -> tuple[Matrix, int]:
@@ -189,40 +178,5 @@ def _sparse(source: Source, options: Options, block: Block) -> tuple[Matrix, int
     rows, indices, values = libsvm.cells_of(source, block)
     first = int(indices.min(initial=1) > 0)
     width = int(indices.max(initial=1)) + 1 - first
-    if width > MOST_COLUMNS:
-        raise source.error(f"It has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    source.limit_columns(width)
     return libsvm.matrix_of(rows, indices - first, values, (len(block.numbers), width)), first
-
-
-def _check_labels(source: Source, labels: pd.Categorical, name: str, surely_classes: bool) -> None:
-    classes = labels.categories.tolist()
-    counts = np.bincount(labels.codes[labels.codes >= 0], minlength=1)
-    start = f"The target {shown(name)} has {counted(len(classes), 'distinct value')}"
-    if len(classes) < 2:
-        raise source.error(f"{start}{': ' * len(classes)}{listed(classes)}. A classifier needs two or more.")
-    start += f" in {counts.sum():,} rows, such as {listed(classes[:3])}"
-    if not surely_classes and len(classes) > _FEW_CLASSES / 2:
-        way_out = f"If these really are classes, pass --category {shown(name)}."
-        sample = pa.chunked_array([classes[:MOST_CLASSES]])
-        fractions = any(re.search(r"[.,]\d*[1-9]", label) for label in classes[:MOST_CLASSES])
-        thin = len(classes) > _FEW_CLASSES and counts.min() < 3
-        if is_number(sample).mean() > 0.9 and (fractions or thin or 2 * len(classes) > counts.sum()):
-            raise source.error(
-                f"{start}. It looks like a measurement, and mastaba predicts classes. "
-                f"Cut it into bands first, such as low and high. {way_out}"
-            )
-        if 2 * len(classes) > counts.sum():
-            raise source.error(f"{start}. It looks like an ID or free text. {way_out}")
-    if len(classes) > MOST_CLASSES:
-        raise source.error(f"{start}. The limit is {MOST_CLASSES:,} classes.")
-    if gaps := [label for label in classes if label.lower() in words.GAPS]:
-        source.note(f"{shown(gaps[0])} is a class. If it means no label, pass --missing {shown(gaps[0])}.")
-
-
-def _classes(spellings: Sequence[str], cells: Cells) -> Array:
-    """Text, unless booleans or whole numbers would print just the same."""
-    if pa.types.is_boolean(cells.type):
-        return np.array(spellings) == "True"
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word) for word in spellings):
-        return np.array([int(word) for word in spellings])
-    return np.array(spellings, object)

@@ -84,6 +84,7 @@ class Source:
     blocks: Callable[[], Iterator[Block]] = lambda: iter(())
     place: Callable[[int], str] = "line {}".format
     header: bool = True
+    header_cells: Sequence[str] = ()  # as a text file or a sheet has them
     separator: str = ""
     encoding: str = ""
     notes: list[str] = field(default_factory=list)
@@ -96,9 +97,12 @@ class Source:
     def error(self, text: str, number: Any = None) -> InputError:
         return InputError(f"{self.name}{'' if number is None else ', ' + self.place(int(number))}: {text}")
 
+    def limit_columns(self, count: int) -> None:
+        if count > MOST_COLUMNS:
+            raise self.error(f"It has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
+
     def name_columns(self, names: Sequence[str]) -> None:
-        if len(names) > MOST_COLUMNS:
-            raise self.error(f"It has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}.")
+        self.limit_columns(len(names))
         seen: Counter[str] = Counter()
         self.names = []
         for position, given in enumerate(names, 1):
@@ -128,7 +132,11 @@ class Source:
         if not (absent := [name for name in wanted if name not in found]):
             return [found[name] for name in wanted]
         others = [name for position, name in enumerate(self.names) if position not in found.values()]
-        if not self.header:
+        if self.separator and len(self.names) == 1:
+            hint = f"Its only column is {shown(self.names[0])}. If there are more, pass --separator."
+        elif len(self.find(parts := absent[0].split(","))) == len(parts) > 1:
+            hint = "Give the option once for each column."
+        elif not self.header:
             hint = f"Without a header, its columns are 1 to {len(self.names)}. If it has one, pass --header."
         elif near := get_close_matches(absent[0], others, 1):
             hint = f"Did you mean {shown(near[0])}?"
@@ -139,18 +147,30 @@ class Source:
         raise self.error(f"There is no column {listed(absent)}. {hint}")
 
     def rows(self) -> Iterator[Block]:
-        """The blocks, checked, without their empty rows."""
-        empty = total = 0
+        """The blocks, checked, without their empty rows and repeats of the header."""
+        empty = repeats = total = 0
         for block in self.blocks():
             self._refuse_long_cells(block)
-            filled = _filled_rows(block)
-            empty, total = empty + int((~filled).sum()), total + int(filled.sum())
-            if filled.any():
-                yield block.where(filled)
+            filled, repeated = _filled_rows(block), self._repeated_headers(block)
+            empty, repeats = empty + int((~filled).sum()), repeats + int(repeated.sum())
+            if (wanted := filled & ~repeated).any():
+                total += int(wanted.sum())
+                yield block.where(wanted)
         if not total:
             raise self.error("The file has no rows.")
         if empty:
             self.note(f"Skipped {counted(empty, 'empty row')}.")
+        if repeats:
+            self.note(f"Skipped {counted(repeats, 'repeat')} of the header.")
+
+    def _repeated_headers(self, block: Block) -> Array:
+        """Files that were joined end to end have them."""
+        same = np.full(len(block.numbers), len(self.header_cells) > 1)
+        for name, cells in zip(self.header_cells, block.columns, strict=False):
+            if not same.any():
+                break
+            same &= flags(pc.is_in(cells, pa.array([name, f"\ufeff{name}", f'\ufeff"{name}"'])))
+        return same
 
     def _refuse_long_cells(self, block: Block) -> None:
         for name, cells in zip(self.names, block.columns, strict=True):

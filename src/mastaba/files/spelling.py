@@ -1,6 +1,7 @@
 """Reads one file's cells as numbers and dates. What a cell leaves open, the file's other cells settle."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from mastaba.files.source import Block, Cells, Options, Source, flags, holds, is
 from mastaba.files.words import TRUTHS, without_gaps
 
 _HEAD_ROWS = 1000
+_ODD_RATIO = 50  # of two files' medians: below cents to dollars, and far above chance
+_ENOUGH_TO_SIZE = 50  # cells other than 0
 _ORDER_NAMES = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
 
 
@@ -61,6 +64,7 @@ class Speller:
         self._settled: dict[tuple[str, int], str] = {}
         self._surveys: dict[tuple[str, bool], dict[int, str]] = {}
         self._factors: dict[int, float] = {}
+        self._sized: set[int] = set()
 
     def spelling(self, option: str) -> str:
         """The file's decimal mark or date order, if it has just one."""
@@ -110,13 +114,16 @@ class Speller:
             values = numbers.plain(text)
         if text.null_count < len(text) and column not in self.units:
             self.units[column] = self._unit(text, column) if values is None else ""
+        written = text
         if values is None:
             if self.trained and (truths := _truths(text)) is not None:
                 return truths
-            written, text = text, numbers.bare(text, self.units[column])
-        mark = self._answer(
-            _DECIMAL, block, column, lambda: numbers.evidence(text), lambda: numbers.doubts(text)
-        )
+            text = numbers.bare(text, self.units[column])
+
+        def evidence() -> str | None:
+            return numbers.evidence(text) or numbers.money_evidence(written)
+
+        mark = self._answer(_DECIMAL, block, column, evidence, lambda: numbers.doubts(text))
         if values is None:
             values = numbers.parsed(text, mark or ".")
             if self.units[column] == "%":  # is a lone 0.5 among them a half, or half a per cent?
@@ -128,7 +135,9 @@ class Speller:
 
     def _unit(self, text: Cells, column: int) -> str:
         unit = numbers.unit_of(text)
-        known = self.trained is None or unit in ("%", self.trained.units.get(self.source.names[column]))
+        name = self.source.names[column]
+        in_name = unit.casefold() in re.split(r"[\s_()\[\]]", name.casefold())
+        known = self.trained is None or in_name or unit in ("%", self.trained.units.get(name))
         return unit if known else ""
 
     def _in_trained_scale(self, values: Array, column: int) -> Array:
@@ -145,7 +154,16 @@ class Speller:
                 f"Only one of this file and the training file has % in {shown(name)}. To match the sizes at "
                 f"training, {size:g}{'%' * here} is read as {size * self._factors[column]:g}{'%' * there}."
             )
-        return values * self._factors[column] if column in self._factors else values
+        values = values * self._factors[column] if column in self._factors else values
+        if column not in self._sized and np.count_nonzero(abs(values) > 0) >= _ENOUGH_TO_SIZE:
+            self._sized.add(column)
+            size, usual = typical_size(values), self.trained.sizes[name]
+            if size and not 1 / _ODD_RATIO < size / usual < _ODD_RATIO:
+                self.source.note(
+                    f"A typical {shown(name)} is {size:g} here, and was {usual:g} at training. "
+                    "Check that the unit is the same."
+                )
+        return values
 
     def _answer(
         self,
@@ -168,9 +186,11 @@ class Speller:
     def _from_elsewhere(self, question: Question, block: Block, column: int, row: int) -> str:
         same_kind_of_file = self.trained and self.trained.separator == self.source.separator
         trained = getattr(self.trained, question.option) if same_kind_of_file else ""
+        usual = question is _DECIMAL and not holds(block.columns[column], b",")
+        if usual and not self.source.separator:  # a workbook or JSON holds numbers, not their spellings
+            return "."
         # 1.234 is what any program writes, except where a decimal comma has made the separator a semicolon.
-        usual = question is _DECIMAL and not holds(block.columns[column], b",") and trained != ","
-        usual = usual and self.source.separator != ";"
+        usual = usual and trained != "," and self.source.separator != ";"
         for whole in (False, True):
             found = self._survey(question, whole)
             if column in found or len(set(found.values())) == 1:
@@ -215,7 +235,8 @@ class Speller:
 
 
 def typical_size(values: Array) -> float:
-    sizes = abs(values[:: len(values) // _HEAD_ROWS + 1])
+    """The median size of the numbers other than 0."""
+    sizes = abs(values[:: len(values) // (100 * _HEAD_ROWS) + 1])
     return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else 0.0
 
 

@@ -9,32 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mastaba.engine.arrays import Array
-from mastaba.files.source import BLANKS, Cells, is_text, tidy
+from mastaba.files.source import BLANKS, Block, Cells, flags, is_text, tidy
 
 _SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}
 GAPS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "null", "(null)", "<na>", "nat", "?", "\\n", *_SHEET_ERRORS}
 )
 # These are values in a column of text: a garage may be "None", and a grade "-".
-NUMBER_GAPS = GAPS | {
-    "none",
-    "nil",
-    "missing",
-    "(blank)",
-    "n.a",
-    "n/d",
-    "-",
-    "--",
-    "---",
-    "–",
-    "—",
-    ".",
-    "..",
-}
+_DASHES = {"-", "--", "---", "–", "—", ".", ".."}
+NUMBER_GAPS = GAPS | _DASHES | {"none", "nil", "missing", "(blank)", "n.a", "n/d", "#n/a n/a", "0000-00-00"}
 TRUTHS = {
     **dict.fromkeys(("true", "yes", "t", "y", "on", "1", "wahr", "vrai", "verdadero"), True),
     **dict.fromkeys(("false", "no", "f", "n", "off", "0", "falsch", "faux", "falso"), False),
 }
+_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
+_WHOLE_NUMBER = re.compile(r"^\+?(-?\d+)\.0*$|^\+(\d+)$")
 _LONGEST_CODE = 2  # "m" and "M", or "Aa" and "AA", may well be two things
 _RARE = 0.5  # of the commonest spelling's rows
 _TYPESET = str.maketrans("\u2018\u2019\u201c\u201d–—", "''\"\"--")
@@ -84,15 +73,29 @@ def gap_words(words: Collection[str], missing: Sequence[str], labels: bool) -> s
     return gaps
 
 
+def totals_word(block: Block) -> str:
+    """The word, if the block's last row starts with one such as "Total" and no other row does."""
+    cells = next((cells for cells in block.columns if str(cells[-1].as_py() or "").strip()), None)
+    if (
+        cells is None
+        or not is_text(cells)
+        or tidy(word := cells[-1].as_py()).lower().rstrip(":") not in _TOTALS
+    ):
+        return ""
+    return tidy(word) if flags(pc.equal(cells, word)).sum() == 1 else ""
+
+
 def word_key(word: str) -> str:
     """The same for spellings that differ in case, spacing, typesetting or a final point."""
-    key = " ".join(unicodedata.normalize("NFKC", word).translate(_TYPESET).split())
-    key = re.sub(r"^\+?(-?\d+)\.0*$|^\+(\d+)$", r"\1\2", key).removesuffix(".") or key
+    key = _typed_plainly(word)
     return key.casefold() if len(key) > _LONGEST_CODE else key
 
 
 def merges(counts: dict[str, int]) -> tuple[dict[str, str], list[list[str]]]:
-    """The common spelling of each rare one, and groups of spellings that are too even to merge."""
+    """The common spelling of each other one, and groups of spellings that are too even to merge.
+
+    Letter case may carry a meaning, so a spelling that differs by it must also be rare.
+    """
     keys = {word: word_key(word) for word in counts}
     if {"yes", "true", "false"} & set(keys.values()):  # then "No" and "N" are no codes
         every = all(key.lower() in TRUTHS for key in keys.values())
@@ -102,9 +105,20 @@ def merges(counts: dict[str, int]) -> tuple[dict[str, str], list[list[str]]]:
     groups: dict[str, list[str]] = {}
     for word in sorted(counts, key=lambda word: (-counts[word], word)):
         groups.setdefault(keys[word], []).append(word)
-    merged = {w: top for top, *rest in groups.values() for w in rest if counts[w] <= _RARE * counts[top]}
+    merged = {
+        word: top
+        for top, *others in groups.values()
+        for word in others
+        if counts[word] <= _RARE * counts[top] or _typed_plainly(word) == _typed_plainly(top)
+    }
     kept = ([word for word in group if word not in merged] for group in groups.values() if len(group) > 1)
     return merged, [group for group in kept if len(group) > 1]
+
+
+def _typed_plainly(word: str) -> str:
+    plain = word if word.isascii() else unicodedata.normalize("NFKC", word).translate(_TYPESET)
+    plain = " ".join(plain.split())
+    return _WHOLE_NUMBER.sub(r"\1\2", plain).removesuffix(".") or plain
 
 
 class Vocabulary:

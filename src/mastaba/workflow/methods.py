@@ -29,7 +29,7 @@ METHODS = {
     "svc-poly": _exact("poly"),
     "svc-sigmoid": _exact("sigmoid"),
 }
-EFFORTS = ("fast", "default", "best")
+EFFORTS = ("fast", "balanced", "best")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,93 @@
+"""The labels of a training file: which rows have one, and whether they are classes at all."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mastaba.engine.arrays import Array
+from mastaba.estimators.base import MOST_CLASSES
+from mastaba.files import words
+from mastaba.files.kinds import categories, is_number
+from mastaba.files.source import Block, Cells, Source, counted, listed, shown
+from mastaba.files.spelling import Speller
+
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_FEW_CLASSES = 10  # so few are classes, whatever they look like
+_MANY_CLASSES = 20
+_THIN_ROWS, _THIN_SHARE = 3, 0.1  # a measurement's tails leave many values with hardly a row
+
+
+def read_labels(speller: Speller, block: Block, column: int) -> tuple[Array, Array]:
+    """Which rows have a label, and their labels."""
+    source, cells, name = speller.source, block.columns[column], speller.source.names[column]
+    labels = categories(speller, cells, name, labels=True)
+    if (word := words.totals_word(block)) and labels.value_counts().get(labels[-1]) == 1:
+        source.note(f"The last row, {shown(word)}, holds totals, so {shown(labels[-1])} is no label.")
+        labels = labels.remove_categories(labels[-1])
+    labelled = labels.codes >= 0
+    counts = np.bincount(labels.codes[labelled], minlength=1)
+    _refuse_unless_classes(
+        source, labels, counts, name, column in source.find(speller.options.category).values()
+    )
+
+    def place(rows: Array) -> str:
+        return f"{'the first ' * int(rows.sum() > 1)}at {source.place(int(block.numbers[rows.argmax()]))}"
+
+    if not labelled.all():
+        source.note(f"Skipped {counted(int((~labelled).sum()), 'row')} with no label, {place(~labelled)}.")
+    classes = labels.categories.tolist()
+    for gap in [label for label in classes if label.lower() in words.GAPS][:3]:
+        source.note(f"{shown(gap)} is a class. If it means no label, pass --missing {shown(gap)}.")
+    if lone := labels.categories[counts == 1].tolist():
+        where = place(labelled & (counts[labels.codes] == 1))
+        source.note(f"Only one row has the label {listed(lone, 5)}, {where}. Is it a slip?")
+    return labelled, _typed(classes, cells)[labels.codes[labelled]]
+
+
+def _refuse_unless_classes(
+    source: Source, labels: pd.Categorical, counts: Array, name: str, surely_classes: bool
+) -> None:
+    classes = labels.categories.tolist()
+    start = f"The target {shown(name)} has {counted(len(classes), 'distinct value')}"
+    if not classes:
+        raise source.error(f"The target {shown(name)} is empty in every row.")
+    if len(classes) == 1:
+        raise source.error(f"{start}, {listed(classes)}. A classifier needs two or more.")
+    start += f" in {counts.sum():,} rows, such as {listed(classes[:3])}"
+    limit = f"The limit is {MOST_CLASSES:,} classes."
+    if not surely_classes and len(classes) > _FEW_CLASSES:
+        way_out = (
+            limit if len(classes) > MOST_CLASSES else f"If these are classes, pass --category {shown(name)}."
+        )
+        if _measured(classes[:MOST_CLASSES], counts):
+            raise source.error(
+                f"{start}. It looks like a measurement, and mastaba predicts classes. "
+                f"Cut it into bands first, such as low and high. {way_out}"
+            )
+        if 2 * len(classes) > counts.sum():
+            raise source.error(f"{start}. It looks like an ID or free text. {way_out}")
+    if len(classes) > MOST_CLASSES:
+        raise source.error(f"{start}. {limit}")
+
+
+def _measured(classes: Sequence[str], counts: Array) -> bool:
+    if is_number(pa.chunked_array([classes])).mean() <= 0.9:
+        return False
+    if 2 * len(counts) > counts.sum() or any(re.search(r"[.,]\d*[1-9]", label) for label in classes):
+        return True
+    whole = [int(label) for label in classes if _WHOLE.fullmatch(label)]
+    # Ages and years run on from where they happen to start. Numbered classes start at 0 or 1.
+    run = len(whole) == len(classes) and min(whole) not in (0, 1) and len(whole) > 0.8 * np.ptp(whole)
+    return len(classes) > _MANY_CLASSES and (run or (counts < _THIN_ROWS).mean() > _THIN_SHARE)
+
+
+def _typed(spellings: Sequence[str], cells: Cells) -> Array:
+    """Text, unless booleans or whole numbers would print just the same."""
+    if pa.types.is_boolean(cells.type):
+        return np.array(spellings) == "True"
+    if all(map(_WHOLE.fullmatch, spellings)):
+        return np.array([int(word) for word in spellings])
+    return np.array(spellings, object)
