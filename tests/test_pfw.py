@@ -102,6 +102,15 @@ def test_rounding_does_not_move_a_value_off_a_border(seed, unit, copies):
     np.testing.assert_allclose(model.transform([[unit, unit]]), [[1, 0]], atol=1e-12)
 
 
+@given(st.integers(0, 999), st.integers(2, 5))
+def test_ties_go_to_the_smallest_mean_z(seed, classes):
+    X, y = table(seed, 60, 2, classes, gaps=0)
+    model, groups = PFWClassifier().fit(X, y), pd.DataFrame(X).groupby(y)
+    new = np.r_[X, 30 * X]
+    z = (abs(new[:, None] - groups.mean().to_numpy()) / groups.std(ddof=0).to_numpy()).mean(2)
+    np.testing.assert_array_equal(model.predict(new), np.lexsort([z, -model.membership_degrees(new)])[:, 0])
+
+
 def test_a_tie_goes_to_the_nearest_class():
     model = PFWClassifier().fit([[-2], [2], [-1], [3]], [0, 0, 1, 1])
     assert model.predict([[0.4], [0.6], [-50], [50]]).tolist() == [0, 1, 0, 1]
@@ -124,6 +133,17 @@ def test_batches_and_merges_equal_one_fit(seed, cuts, shift):
     for model in (streamed, merged):
         pd.testing.assert_frame_equal(model.profiles_, whole.profiles_, rtol=1e-14, atol=1e-6)
         assert np.isfinite(model.predict_proba(X)).all()
+
+
+def test_moments_survive_a_large_offset_a_late_start_and_a_light_outlier():
+    random = np.random.default_rng(0)
+    X, weights = 1e9 + random.normal(size=(200_000, 3)) * [1e-3, 1, 1], np.ones(200_000)
+    X[:70_000, 1], X[:4, 2], weights[:4] = np.nan, 0, 1e-20
+    profiles = PFWClassifier().fit(X, np.arange(200_000) % 2, weights).profiles_.loc[0]
+    for cells, mean, std in zip(X[::2].T - 1e9, profiles["mean"], profiles["std"], strict=True):
+        cells, own = cells[~np.isnan(cells)], weights[::2][~np.isnan(cells)]
+        assert mean - 1e9 == pytest.approx(np.average(cells, weights=own), abs=1e-6)
+        assert std == pytest.approx(np.cov(cells, aweights=own, ddof=0) ** 0.5, rel=1e-6)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -165,7 +185,8 @@ def test_large_input_is_not_copied_and_threads_change_nothing(layout, rows, colu
     X, y = table(0, rows, columns, 2, gaps=0)
     X = layout(X)
     plain = np.array(X, float, order="C")
-    serial = PFWClassifier(n_jobs=1).fit(plain, y).predict_proba(plain)
+    serial = PFWClassifier(n_jobs=1).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(serial, PFWClassifier().fit(plain, y).predict_proba(plain), atol=1e-9)
     tracemalloc.start()
     threaded = PFWClassifier(n_jobs=2).fit(X, y).predict_proba(X)
     peak = tracemalloc.get_traced_memory()[1]

@@ -10,13 +10,15 @@ from functools import reduce
 import numpy as np
 
 from mastaba.engine.arrays import Array, Matrix
-from mastaba.engine.jit import compiled, compiled_strictly, inner
+from mastaba.engine.jit import compiled, compiled_strictly
 from mastaba.engine.threads import checkpoint, spans, thread_map
 from mastaba.stages.link import Link
 from mastaba.stages.profiles import BLOCK_CELLS, EMPTY_SCORE, Profiles, block_of
 from mastaba.validation.splits import row_hashes
 
 WEIGHT, MEAN, SQUARES, LOW, HIGH = range(5)
+_OFFSETS, _ORIGIN = MEAN, 5  # while rows are being added, these two stand for the mean
+_NO_SUMS = np.array([0, 0, 0, np.inf, -np.inf, np.nan])[:, None]
 SLOPES = 2.0 ** np.arange(-4, 12)  # each twice the last, so that one exp serves them all
 _MOST_HELD_ROWS, _FEWEST_HELD_ROWS = 8192, 1024  # plenty for two slopes; a wide table gets fewer
 _HELD_CELLS = 1 << 19  # and no more than this is copied at a time
@@ -88,42 +90,72 @@ def _moments(values: Matrix, groups: Array, weights: Array, count: int, threads:
     step = max(1, BLOCK_CELLS // columns)
 
     def count_part(part: slice) -> Array:
-        moments = no_moments(count, columns)
+        sums, totals = np.empty((count, 6, columns)), np.zeros((count, 2))
+        sums[:] = _NO_SUMS
         for start in range(part.start, part.stop, step):
             checkpoint()
             block = slice(start, min(start + step, part.stop))
-            _add_rows(block_of(values, block), groups[block], weights[block], moments)
-        return moments
+            _add_rows(block_of(values, block), groups[block], weights[block], sums, totals)
+        return _finished(sums)
 
     parts = spans(rows, min(_MOST_PARTS, rows // (_PART_ROWS_PER_GROUP * count)), step)
     return reduce(pooled, thread_map(count_part, parts, threads))
 
 
 @compiled_strictly
-def _add_rows(rows: Array, groups: Array, weights: Array, moments: Array) -> None:
-    """Welford's update, which stays exact for a constant column and accurate far from zero."""
+def _add_rows(rows: Array, groups: Array, weights: Array, sums: Array, totals: Array) -> None:
+    """Sums of offsets from an origin near the mean: exact for a constant column, and accurate far from zero.
+
+    The origin starts at a group's first value, and moves to its mean each time that its weight doubles.
+    `totals` holds each group's weight, now and at the last move.
+    """
     for row in range(len(rows)):
         group, weight = groups[row], weights[row]
         if weight == 0:
             continue
-        totals, means, squares = moments[group, WEIGHT], moments[group, MEAN], moments[group, SQUARES]
         for column in range(rows.shape[1]):
-            value, total = rows[row, column], totals[column]
-            known = value == value
-            offset = value - means[column] if known else 0.0
-            share = weight / (total + weight)
-            totals[column] = total + (weight if known else 0.0)
-            means[column] += offset * share
-            squares[column] += offset * (total * share) * offset
-        lows, highs = moments[group, LOW], moments[group, HIGH]
+            value, origin = rows[row, column], sums[group, _ORIGIN, column]
+            sums[group, _ORIGIN, column] = origin if origin == origin else value
+            low, high = sums[group, LOW, column], sums[group, HIGH, column]
+            sums[group, LOW, column] = value if value < low else low
+            sums[group, HIGH, column] = value if value > high else high
+        totals[group, 0] += weight
+        if totals[group, 0] >= 2 * totals[group, 1]:
+            totals[group, 1] = totals[group, 0]
+            _centre(sums[group], rows[row], weight)
         for column in range(rows.shape[1]):
-            lows[column] = _least(rows[row, column], lows[column])
-            highs[column] = -_least(-rows[row, column], -highs[column])
+            value = rows[row, column]
+            offset = value - sums[group, _ORIGIN, column] if value == value else 0.0
+            sums[group, WEIGHT, column] += weight if value == value else 0.0
+            sums[group, _OFFSETS, column] += weight * offset
+            sums[group, SQUARES, column] += weight * offset * offset
 
 
-@inner
-def _least(value: float, least: float) -> float:
-    return value if value < least else least
+@compiled_strictly
+def _centre(sums: Array, row: Array, row_weight: float) -> None:
+    """Moves the origins to where the means will be once `row` is added."""
+    for column in range(sums.shape[1]):
+        weight, offsets, origin = sums[WEIGHT, column], sums[_OFFSETS, column], sums[_ORIGIN, column]
+        if row[column] == row[column]:
+            sums[_ORIGIN, column] += (offsets + row_weight * (row[column] - origin)) / (weight + row_weight)
+            move = sums[_ORIGIN, column] - origin  # as it was rounded
+            sums[_OFFSETS, column] -= move * weight
+            sums[SQUARES, column] -= move * (offsets + sums[_OFFSETS, column])
+
+
+@compiled_strictly
+def _finished(sums: Array) -> Array:
+    moments = np.empty((len(sums), 5, sums.shape[2]))
+    for group in range(len(sums)):
+        for column in range(sums.shape[2]):
+            for at in range(5):
+                moments[group, at, column] = sums[group, at, column]
+            weight, offsets = sums[group, WEIGHT, column], sums[group, _OFFSETS, column]
+            if weight > 0:
+                move = offsets / weight
+                moments[group, MEAN, column] = sums[group, _ORIGIN, column] + move
+                moments[group, SQUARES, column] = max(0.0, sums[group, SQUARES, column] - move * offsets)
+    return moments
 
 
 @compiled_strictly

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mastaba.stages.base import Flow, Stage, Widths, added_scores, require, requ
 
 TIE_WEIGHT = 1e-9  # of log(1 + mean z): far below any real lead in degree, far above rounding
 FARTHEST_Z = 1e30  # also the z of any other value, where σ = 0
+_TIED = TIE_WEIGHT * np.log(1 + FARTHEST_Z)  # no mean z can overturn a larger lead
 SAWTOOTH_JUMP = 2 + 1e-9  # counts often lie at exactly z = 2, and rounding must not pick their side
 EMPTY_SCORE = -1e4  # of a class without rows, whose probability must come to 0
 BLOCK_CELLS = 1 << 17  # a block that has to be converted stays in the cache
@@ -33,7 +33,7 @@ class Profiles(Stage):
 
     def degrees(self, features: Matrix, threads: int) -> Array:
         """Equation 17: the mean degree per row and class."""
-        return self._fill(_mean_degrees, features, len(self.means), threads, 0.0)
+        return self._fill(_mean_degrees, features, len(self.means), threads)
 
     def each_degree(self, features: Matrix, threads: int) -> Array:
         """Equation 16: a degree per row, class and column, class by class."""
@@ -41,7 +41,7 @@ class Profiles(Stage):
 
     def ranks(self, features: Matrix, threads: int) -> Array:
         """The mean degrees, with ties going to the smallest mean z."""
-        return self._fill(_mean_degrees, features, len(self.means), threads, TIE_WEIGHT)
+        return self._fill(_ranks, features, len(self.means), threads)
 
     def apply(self, flow: Flow, threads: int) -> Flow:
         ranks = self.ranks(flow.features, threads)
@@ -55,16 +55,14 @@ class Profiles(Stage):
         require(isinstance(self.printed, bool), "the membership is unknown")
         return added_scores(widths, 1 if len(self.means) == 2 else len(self.means))
 
-    def _fill(
-        self, loop: Callable[..., None], features: Matrix, width: int, threads: int, *more: Any
-    ) -> Array:
+    def _fill(self, loop: Callable[..., None], features: Matrix, width: int, threads: int) -> Array:
         rows, step = features.shape[0], max(1, BLOCK_CELLS // features.shape[1])
-        table = np.array([self.means, np.maximum(self.deviations, 1e-300), self.lows, self.highs])
+        table = np.array([self.means, 1 / np.maximum(self.deviations, 1e-300), self.lows, self.highs])
         out = np.empty((rows, width))
 
         def fill(start: int) -> None:
             block = slice(start, start + step)
-            loop(block_of(features, block), table, self.printed, out[block], *more)
+            loop(block_of(features, block), table, self.printed, out[block])
 
         thread_map(fill, range(0, rows, step), threads)
         return out
@@ -73,13 +71,17 @@ class Profiles(Stage):
 def block_of(matrix: Matrix, rows: slice) -> Array:
     """Some rows for compiled code. A DataFrame's lie column by column, and turn faster once in the cache."""
     block = matrix[rows]
-    return dense(block.copy("K") if isinstance(block, np.ndarray) and not block.flags.c_contiguous else block)
+    if not isinstance(block, np.ndarray):
+        return dense(block)
+    if block.flags.c_contiguous:
+        return dense(block, np.float32 if block.dtype == np.float32 else np.float64)
+    return dense(block.copy("K"))
 
 
 @inner
 def _degree(value: float, table: Array, group: int, column: int, printed: bool) -> tuple[float, float]:
     """The degree and z. A gap, on either side, has degree 0 and a z of NaN."""
-    z = abs(value - table[0, group, column]) / table[1, group, column]
+    z = abs(value - table[0, group, column]) * table[1, group, column]
     sawtooth = 1.0 if z <= 1 else 2 - z if z <= 2 else 0.0 if z <= SAWTOOTH_JUMP else 3 - z
     degree = sawtooth if printed else 1.0 if z <= 1 else (3 - z) / 2
     inside = (z < 3) & (value >= table[2, group, column]) & (value <= table[3, group, column])
@@ -97,18 +99,38 @@ def _each_degree(rows: Array, table: Array, printed: bool, out: Array) -> None:
 
 
 @compiled
-def _mean_degrees(rows: Array, table: Array, printed: bool, out: Array, tie_weight: float) -> None:
+def _mean_degrees(rows: Array, table: Array, printed: bool, out: Array) -> None:
+    for row in range(len(rows)):
+        for group in range(table.shape[1]):
+            total = known = 0.0
+            for column in range(rows.shape[1]):
+                degree, z = _degree(rows[row, column], table, group, column, printed)
+                total += degree
+                known += 1.0 if z == z else 0.0
+            out[row, group] = total / max(known, 1.0)
+
+
+@compiled
+def _ranks(rows: Array, table: Array, printed: bool, out: Array) -> None:
+    """Only classes that tie for the lead pay for their mean z."""
+    _mean_degrees(rows, table, printed, out)
     for group in range(table.shape[1]):
         empty = True
         for column in range(rows.shape[1]):
             empty &= np.isnan(table[0, group, column])
-        for row in range(len(rows)):
-            total = distance = known = 0.0
-            for column in range(rows.shape[1]):
-                degree, z = _degree(rows[row, column], table, group, column, printed)
-                total += degree
-                distance += z if z < FARTHEST_Z else FARTHEST_Z if z == z else 0.0
-                known += 1.0 if z == z else 0.0
-            mean_z = distance / known if known else FARTHEST_Z
-            rank = total / max(known, 1.0) - tie_weight * np.log(1 + mean_z)
-            out[row, group] = EMPTY_SCORE if empty and tie_weight else rank
+        if empty:
+            out[:, group] = EMPTY_SCORE
+    for row in range(len(rows)):
+        best = second = 2 * EMPTY_SCORE
+        for group in range(table.shape[1]):
+            best, second = max(best, out[row, group]), max(second, min(best, out[row, group]))
+        if best - second > _TIED or best == EMPTY_SCORE:
+            continue
+        for group in range(table.shape[1]):
+            if best - out[row, group] <= _TIED:
+                distance = known = 0.0
+                for column in range(rows.shape[1]):
+                    z = _degree(rows[row, column], table, group, column, printed)[1]
+                    distance += z if z < FARTHEST_Z else FARTHEST_Z if z == z else 0.0
+                    known += 1.0 if z == z else 0.0
+                out[row, group] -= TIE_WEIGHT * np.log(1 + (distance / known if known else FARTHEST_Z))
