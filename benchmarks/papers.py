@@ -11,8 +11,19 @@ from mastaba import InputError
 
 # Name: the module in reproduction/, its function, and which of the folders it takes.
 EXPERIMENTS = {
+    "table-3": ("pfw_paper", "table_3", ()),
+    "million-rows": ("pfw_paper", "million_rows", ()),
+    "pfw-accuracy": ("pfw_paper", "accuracy", ("data",)),
+    "polygon-speed": ("pfw_paper", "polygon_speed", ("data",)),
+    "polygon-picture": ("pfw_paper", "picture", ("out",)),
+    "comparison": ("pyramid_paper", "comparison", ("data",)),
+    "leak": ("pyramid_paper", "leak", ("data",)),
+    "shuffled-labels": ("pyramid_paper", "shuffled_labels", ("data",)),
+    "gaussians": ("pyramid_paper", "gaussians", ("data", "out")),
+    "mask-size": ("pyramid_paper", "mask_size", ()),
     "wide": ("wide_table", "run", ()),
     "steganalysis": ("steganalysis", "run", ("photos", "out")),
+    "wide-linear": ("wide_table", "run_linear", ()),
     "wide-rbf": ("wide_table", "run_rbf", ()),
 }
 

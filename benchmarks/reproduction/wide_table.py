@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.svm import SVC, LinearSVC
 
-import mastaba
+from mastaba import GaussianPyramidSVC
 from reproduction.common import factor_table, print_table, timed
 
 ROWS, COLUMNS = 23_309, 2_400
@@ -19,8 +19,11 @@ _SPREAD = (20 + _NOISE**2) ** 0.5
 
 
 def run() -> None:
-    models = {f"Mask {size}": mastaba.GaussianPyramidSVC(size) for size in (3, 5, 7, 9)}
-    _report({**models, "scikit-learn `LinearSVC`": LinearSVC()})
+    _report({f"Mask {size}": GaussianPyramidSVC(size) for size in (3, 5, 7, 9)})
+
+
+def run_linear() -> None:
+    _report({"scikit-learn `LinearSVC`": LinearSVC()})
 
 
 def run_rbf() -> None:
