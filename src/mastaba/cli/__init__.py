@@ -1,6 +1,9 @@
 """Arguments in, text out. Commands import what they compute with only when run, so `--help` is quick."""
 
+import atexit
+import gc
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,6 +19,7 @@ from mastaba.version import __version__
 
 MISTAKE = 2
 _CLOSED_PIPE = 141  # what a shell reports for any other program before `| head`
+_OBJECTS_PER_COLLECTION = 200_000
 _EXTRA_OF = {
     "matplotlib": "report",
     "jinja2": "report",
@@ -56,6 +60,8 @@ for _command in (demo, tables.train, tables.predict, tables.evaluate, tables.com
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status. A mistake ends in one message and status 2."""
     terminal.prepare()
+    if arguments is None:
+        _take_over_process()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
@@ -69,6 +75,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         terminal.tell(f"Error: {_message(error)}")
         return MISTAKE
     return 0
+
+
+def _take_over_process() -> None:
+    # Looking for garbage among the libraries' lasting objects, at import and at exit, would be a third
+    # of a small command.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
 
 
 def _message(error: Exception) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -23,7 +24,10 @@ _RARE_SEPARATORS = ":^~\x01\x1f"  # only where every line has the same number
 _SNIFFED_LINES = 60
 _SNIFFED_CELLS = 20
 _READ_BYTES = 4 << 20  # also the longest row
-_BLOCK_BYTES = 16 << 20
+_COLUMNS_PER_READ, _MOST_READS = (
+    50,
+    4,
+)  # each column of a block has a cost, so a wide table's blocks are larger
 
 
 def open_delimited(
@@ -67,9 +71,11 @@ def _separator(head: list[str]) -> str:
         sign for sign, count in counts.items() if count > max(len(lines) // 4, 0.9 * max(counts.values()))
     ]
     if len(signs) > 1:
+        sign = signs[-1]  # a comma is the likeliest part of a cell
+        if all(_even_lines(head, sign) > _even_lines(head, other) for other in signs[:-1]):
+            return sign
         import clevercsv
 
-        sign = signs[-1]  # long lines are slow to judge, and a comma is the likeliest part of a cell
         sample = "\n".join(sign.join(line.split(sign)[:_SNIFFED_CELLS]) for line in bare)
         dialect = clevercsv.Detector().detect(sample, delimiters=signs)
         return dialect.delimiter if dialect and dialect.delimiter in signs else sign
@@ -79,6 +85,11 @@ def _separator(head: list[str]) -> str:
         if len(per_line := {line.count(sign) for line in bare}) == 1 and per_line != {0}:
             return sign
     return " " if lines and all(" " in line.strip() for line in bare) else ","
+
+
+def _even_lines(lines: list[str], sign: str) -> int:
+    """The most lines that hold the sign equally often."""
+    return max(Counter(re.sub('"[^"]*"', "", line).count(sign) for line in lines if sign in line).values())
 
 
 def _is_filler(text: str, separator: str) -> bool:
@@ -131,7 +142,7 @@ class _Text:
         start, quotes_checked = 0, False
         for table in self._tables():
             if not quotes_checked and any(holds(cells, b"\n", b"\r") for cells in table.columns):
-                self._refuse_faults()  # an open quote swallows the rows after it without a word
+                self._refuse_open_quotes()
                 quotes_checked = True
             yield Block(table.columns, np.arange(start, start + len(table)))
             start += len(table)
@@ -158,11 +169,19 @@ class _Text:
                     ),
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
                 )
-                while batches := list(islice(reader, _BLOCK_BYTES // _READ_BYTES)):
+                while batches := list(islice(reader, min(1 + len(names) // _COLUMNS_PER_READ, _MOST_READS))):
                     yield pa.Table.from_batches(batches).combine_chunks()
             except pa.ArrowInvalid as error:
                 self._refuse_faults()
                 raise self.source.error(f"It cannot be read as CSV: {shown(str(error))}") from None
+
+    def _refuse_open_quotes(self) -> None:
+        """One would swallow the rows after it without a word."""
+        try:
+            with open(self.path, encoding="utf-8-sig", errors="replace", newline="") as file:
+                deque(csv.reader(file, delimiter=self.source.separator, strict=True), 0)
+        except csv.Error:
+            self._refuse_faults()
 
     def _refuse_faults(self) -> None:
         width, separator = len(self.source.names), self.source.separator

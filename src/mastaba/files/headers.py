@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from statistics import median
 from typing import NamedTuple
 
-from mastaba.files.source import Options, Source, counted, name_key, shown, tidy
+from mastaba.files.source import BLANKS, Options, Source, counted, name_key, shown, tidy
 from mastaba.files.words import NUMBER_GAPS
 
 HEAD_ROWS = 100
+_LEAST_HEAD_ROWS, _HEAD_CELLS = 20, 50_000  # a very wide table is judged on fewer rows
 _MOST_TITLE_ROWS = 50
 _JUDGED_COLUMNS = 200
 _FIGURE = re.compile(r"[-+−($€£¥ ]*[.,]?\d[-\d.,/: ']*([eE][-+]?\d+)?[ %€)]*")  # a number or a date
@@ -28,13 +29,15 @@ class Expected(NamedTuple):
     def hits(self, rows: Sequence[Row]) -> list[int]:
         """How many of the names each row holds. A name that is a number could be anyone's cell."""
         keys = {name_key(name) for name in self.names if not _FIGURE.fullmatch(name)} - {""}
-        return [len(keys & set(map(name_key, row))) if keys else 0 for row in rows[:_MOST_TITLE_ROWS]]
+        words = (filterfalse(_FIGURE.fullmatch, row) for row in rows[:_MOST_TITLE_ROWS])
+        return [len(keys & set(map(name_key, row))) if keys else 0 for row in words]
 
 
 def read_header(source: Source, rows: Sequence[Row], options: Options, expected: Expected) -> int:
     """Names the source's columns from the file's first rows. Returns how many of them lie above the data."""
-    source.limit_columns(max(map(len, rows), default=0))
-    fills = [sum(1 for cell in row if tidy(cell)) for row in rows]
+    source.limit_columns(width := max(map(len, rows), default=0))
+    rows = rows[: max(_LEAST_HEAD_ROWS, _HEAD_CELLS // (width or 1))]
+    fills = [sum(1 for cell in row if cell.strip(BLANKS)) for row in rows]
     if not any(fills):
         raise source.error("The file has no rows.")
     hits = expected.hits(rows)

@@ -14,7 +14,7 @@ from mastaba.engine.arrays import Array, Matrix
 from mastaba.estimators.job import Job
 from mastaba.files import libsvm, words
 from mastaba.files.opening import opened
-from mastaba.files.source import Block, Cells, Options, Source, counted, listed, shown, unnamed
+from mastaba.files.source import Block, Cells, Options, Source, ahead, counted, listed, shown, unnamed
 from mastaba.files.spelling import Speller
 
 UNKNOWN = -1  # the code of a label that the model has never seen
@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     plan: ColumnPlan
     job: Job
     classes: Array
+    threads: int = 1
 
 
 class Matcher:
@@ -43,7 +44,7 @@ class Matcher:
     """
 
     def __init__(self, source: Source, options: Options, layout: Layout, target: str | None) -> None:
-        plan, job, classes = layout
+        plan, job, classes, self._threads = layout
         self.source, self.options, self.plan, self.job, self._layout = source, options, plan, job, layout
         self.rows = self.unlabelled = self._blank_rows = 0
         self.label: int | None = None
@@ -87,7 +88,10 @@ class Matcher:
             source.names[place] = name if self.plan.named else source.names[place]
 
     def __iter__(self) -> Iterator[Batch]:
-        blocks = self.source.rows()
+        return ahead(self._batches(), self._threads)
+
+    def _batches(self) -> Iterator[Batch]:
+        blocks = ahead(self.source.rows(), self._threads)
         first = next(blocks)
         speller = Speller(self.source, self.options, first, self.job)
         for block in chain([first], blocks):
@@ -96,7 +100,7 @@ class Matcher:
                 block, codes = self._labelled(block, speller.missing)
             if len(block.numbers):
                 self.rows += len(block.numbers)
-                ids = {name: words.trimmed(block.columns[place]) for name, place in self._ids.items()}
+                ids = {name: words.as_id(block.columns[place]) for name, place in self._ids.items()}
                 sparse = self.source.form == libsvm.FORM
                 yield Batch(self._sparse(block) if sparse else self._values(speller, block), ids, codes)
         self._sum_up()
@@ -146,13 +150,17 @@ class Matcher:
 
     def _values(self, speller: Speller, block: Block) -> Array:
         values = np.empty((len(block.numbers), len(self._places)), order="F")
-        for at, (column, place) in enumerate(zip(self.plan.columns, self._places, strict=True)):
+
+        def read(at: int) -> None:
+            column, place = self.plan.columns[at], self._places[at]
             if column.kind == CATEGORY:
                 values[:, at] = self._category(column, block.columns[place], speller.missing)
             elif column.kind == DATE:
                 values[:, at] = (speller.dates(block, place) - np.datetime64(0, "us")) / _DAY
             else:
                 values[:, at] = speller.numbers(block, place)
+
+        block.map_columns(read, len(self._places), self._threads)
         self._note_odd_rows(block, values)
         return values
 
@@ -216,7 +224,7 @@ class Matcher:
 
 @contextmanager
 def matched(data: Any, layout: Layout, options: Options, target: str | None = None) -> Iterator[Matcher]:
-    plan, job, _ = layout
+    plan, job = layout.plan, layout.job
     expected = [*(plan.names if plan.named else ()), *options.ids, *([target] if target else ())]
     with opened(data, options, expected, job.header) as (source, settled):
         yield Matcher(source, settled, layout, target)

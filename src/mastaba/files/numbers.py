@@ -14,6 +14,7 @@ _TRIAL_CELLS = 200
 _MANY = 12  # distinct values, from which a pattern in them is no accident
 _CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc}|USD|EUR|GBP|CHF|JPY|INR|kr\.?|zł|Kč)"
 _UNIT = re.compile(r"\d(?: ?(%)|\s((?:[^\W\d_]|°)[\w/°.]{0,11})|([a-z]{2,3}|°[CF]?))\)?$")
+_SURE_POINT = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
 _DOUBTFUL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -55,9 +56,10 @@ def unit_of(text: Cells) -> str:
 
 def bare(text: Cells, unit: str = "") -> Cells:
     """Without signs of money, `unit`, and spaces between thousands. What is no number stays none."""
-    if not any(part.translate(None, b"0123456789.,eE+-") for part in bytes_of(text)):
-        trailing = holds(text, b"-") and pc.any(pc.ends_with(text, "-")).as_py()
-        return pc.replace_substring_regex(text, *_REWRITES[-1]) if trailing else text
+    if _is_bare(text):
+        return text
+    if _is_bare(trimmed := pc.utf8_trim(text, "$€£ " + "%" * (unit == "%"))):  # far quicker than the patterns
+        return trimmed
     if holds(text, b"\xef"):
         wide = pc.match_substring_regex(text, r"[\x{FF01}-\x{FF5E}]")
         text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
@@ -72,6 +74,12 @@ def bare(text: Cells, unit: str = "") -> Cells:
     return pc.if_else(spaced, pc.replace_substring_regex(text, "[ '\u2019]", ""), text)
 
 
+def _is_bare(text: Cells) -> bool:
+    if any(part.translate(None, b"0123456789.,eE+-") for part in bytes_of(text)):
+        return False
+    return not (holds(text, b"-") and pc.any(pc.ends_with(text, "-")).as_py())
+
+
 def fits(text: Cells, mark: str | None = None) -> Array:
     """Which bare cells are numbers with this decimal mark, or with either."""
     return flags(pc.match_substring_regex(text, _GRAMMARS[mark] if mark else "|".join(_GRAMMARS.values())))
@@ -81,6 +89,8 @@ def evidence(text: Cells) -> str | None:
     """The decimal mark that these bare cells show, if they show one."""
     if not holds(text, b".", b","):
         return None
+    if not holds(text, b",") and sum(bool(_SURE_POINT.fullmatch(c or "")) for c in text[:20].to_pylist()) > 2:
+        return "."  # the usual case, and far cheaper than the grammars in a table of many columns
     for part in (text[: 10 * _TRIAL_CELLS], text):
         lead = int(fits(part, ".").sum()) - int(fits(part, ",").sum())
         if lead:

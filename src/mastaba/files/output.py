@@ -42,9 +42,12 @@ def check_output(path: str | os.PathLike[str], *others: object) -> None:
     target = Path(path)
     if target.is_dir() or os.fspath(path).endswith(os.sep):
         raise InputError(f"Cannot write {path}: it is a folder. Give a file's name.")
+    if path in ("", "-"):
+        raise InputError(f"Cannot write {path!r}: this output needs a file's name.")
     if target.exists() and not target.is_file():
         return
-    for other in (Path(other) for other in others if isinstance(other, str | os.PathLike)):
+    paths = (other for other in others if isinstance(other, str | os.PathLike))
+    for other in (Path("/dev/stdin" if other == "-" else other) for other in paths):
         if other.resolve() == target.resolve() or (
             other.exists() and target.exists() and other.samefile(path)
         ):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from mastaba.columns.cells import CATEGORY, NUMBER
 from mastaba.engine.arrays import Array, Matrix
 from mastaba.engine.progress import announcer
-from mastaba.engine.threads import thread_count, thread_map
+from mastaba.engine.threads import thread_count
 from mastaba.errors import InputError
 from mastaba.estimators.job import Job
 from mastaba.files import libsvm, words
@@ -21,7 +21,6 @@ from mastaba.files.spelling import Speller, typical_size
 from mastaba.files.target import read_labels
 
 TARGET, CONSTANT, EMPTY, DROPPED = "target", "constant", "empty", "dropped"
-_THREADED_ROWS = 20_000  # below this, threads would only shuffle the order of the notes
 
 
 @dataclass
@@ -68,7 +67,7 @@ def read_table(data: Any, target: str | None = None, **options: Any) -> pd.DataF
         kinds, columns = _columns(speller, block, label, None)
         for place, name in enumerate(source.names):
             if kinds[name] == ID:
-                columns[name] = words.trimmed(block.columns[place]).to_pandas()
+                columns[name] = words.as_id(block.columns[place]).to_pandas()
             elif kinds[name] == TARGET:
                 columns[name] = categories(speller, block.columns[place], name, labels=True)
         return pd.DataFrame({name: cells for name, cells in columns.items() if kinds[name] != DROPPED})
@@ -132,8 +131,7 @@ def _columns(
             return CATEGORY, categories(speller, block.columns[place], source.names[place])
         return typed(speller, block, place, place not in kept)
 
-    threads = thread_count(n_jobs) if len(block.numbers) >= _THREADED_ROWS else 1
-    kinds, cells = zip(*thread_map(read, range(len(source.names)), threads), strict=True)
+    kinds, cells = zip(*block.map_columns(read, len(source.names), thread_count(n_jobs)), strict=True)
     return dict(zip(source.names, kinds, strict=True)), dict(zip(source.names, cells, strict=True))
 
 

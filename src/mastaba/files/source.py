@@ -4,10 +4,11 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,15 @@ import pyarrow.compute as pc
 
 from mastaba.columns.plan import MOST_COLUMNS
 from mastaba.engine.arrays import Array
+from mastaba.engine.threads import thread_map
 from mastaba.errors import InputError
 
 Cells: TypeAlias = pa.ChunkedArray  # part of one column
+Item = TypeVar("Item")
 
 LONGEST_CELL = 1_000_000  # bytes: thirty times what a spreadsheet's cell holds
 BLOCK_CELLS = 1 << 20
+_THREADED_ROWS = 5000  # below this, threads would only shuffle the order of the notes
 BLANKS = " \t\r\n\0\x1a\xa0\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
@@ -66,6 +70,9 @@ class Block(NamedTuple):
 
     columns: list[Cells]
     numbers: Array
+
+    def map_columns(self, job: Callable[[int], Item], count: int, threads: int) -> list[Item]:
+        return thread_map(job, range(count), threads if len(self.numbers) >= _THREADED_ROWS else 1)
 
     def where(self, wanted: Array) -> "Block":
         if wanted.all():
@@ -178,6 +185,18 @@ class Source:
                 for row in np.flatnonzero(flags(pc.greater(pc.binary_length(cells), LONGEST_CELL))):
                     text = f"A cell of {shown(name)} is longer than the limit of {LONGEST_CELL:,} bytes."
                     raise self.error(text, block.numbers[row])
+
+
+def ahead(items: Iterator[Item], threads: int) -> Generator[Item, None, None]:
+    """The same items. With threads to spare, the next is made while the caller works on this one."""
+    if threads == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def text_block(rows: Sequence[Sequence[str | None]], numbers: Any) -> Block:

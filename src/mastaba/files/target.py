@@ -15,6 +15,7 @@ from mastaba.files.source import Block, Cells, Source, counted, listed, shown
 from mastaba.files.spelling import Speller
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_PLACED_ROWS = 200_000  # to find a later row's line takes longer than a note is worth
 _FEW_CLASSES = 10  # so few are classes, whatever they look like
 _MANY_CLASSES = 20
 _THIN_ROWS, _THIN_SHARE = 3, 0.1  # a measurement's tails leave many values with hardly a row
@@ -34,7 +35,13 @@ def read_labels(speller: Speller, block: Block, column: int) -> tuple[Array, Arr
     )
 
     def place(rows: Array) -> str:
-        return f"{'the first ' * int(rows.sum() > 1)}at {source.place(int(block.numbers[rows.argmax()]))}"
+        first = int(rows.argmax())
+        where = (
+            source.place(int(block.numbers[first]))
+            if first < _PLACED_ROWS
+            else f"row {first + 1:,} of the data"
+        )
+        return f"{'the first ' * int(rows.sum() > 1)}at {where}"
 
     if not labelled.all():
         source.note(f"Skipped {counted(int((~labelled).sum()), 'row')} with no label, {place(~labelled)}.")

@@ -48,6 +48,10 @@ def trimmed(cells: Cells) -> Cells:
     return pc.utf8_trim(as_text(cells), BLANKS)
 
 
+def as_id(cells: Cells) -> Cells:
+    return cells if pa.types.is_integer(cells.type) else trimmed(cells)
+
+
 def without_gaps(cells: Cells, missing: Sequence[str]) -> Cells:
     """Trimmed text, with null for each word that stands for no number or date."""
     text = trimmed(cells)
@@ -102,6 +106,8 @@ def merges(counts: dict[str, int]) -> tuple[dict[str, str], list[list[str]]]:
         keys = {
             w: str(TRUTHS[k.lower()]) if every else "no" if k.lower() == "no" else k for w, k in keys.items()
         }
+    if len(set(keys.values())) == len(keys):
+        return {}, []
     groups: dict[str, list[str]] = {}
     for word in sorted(counts, key=lambda word: (-counts[word], word)):
         groups.setdefault(keys[word], []).append(word)
@@ -116,6 +122,8 @@ def merges(counts: dict[str, int]) -> tuple[dict[str, str], list[list[str]]]:
 
 
 def _typed_plainly(word: str) -> str:
+    if word.isascii() and word.isalnum():
+        return word
     plain = word if word.isascii() else unicodedata.normalize("NFKC", word).translate(_TYPESET)
     plain = " ".join(plain.split())
     return _WHOLE_NUMBER.sub(r"\1\2", plain).removesuffix(".") or plain

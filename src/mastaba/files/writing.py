@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from mastaba.errors import InputError
 from mastaba.files.output import check_output, replacing
-from mastaba.files.source import Cells, bytes_of
+from mastaba.files.source import Cells, bytes_of, holds
 from mastaba.files.words import as_text
 
 _FORMULA = r"^\s*(=|[-+@]\s*\S)|^[\t\r]"
 _NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_SPECIAL = [sign.encode() for sign in '=+-@"\r\n\t;,']
 _UNWRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".zst")
 
 
@@ -52,6 +53,8 @@ def _spelt(cells: Cells, separator: str) -> Cells:
     if pa.types.is_floating(cells.type):
         return cells.cast(pa.float32()).cast(pa.string()).fill_null("")  # seven digits or so
     text = as_text(cells).fill_null("")
+    if not holds(text, *_SPECIAL):
+        return text
     runs = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
     if pc.any(runs).as_py():
         text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from mastaba.columns.cells import CATEGORY, DATE, Column, level_of
 from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.engine.threads import thread_count
 from mastaba.estimators.table_model import TableModel
 from mastaba.files.matching import Layout
 from mastaba.files.model_file import load
@@ -62,7 +63,9 @@ def table_model(model: Any, n_jobs: int | None = None) -> TableModel:
 
 
 def layout_of(model: TableModel) -> Layout:
-    return Layout(model.plan_, model.job_, model.classes_)
+    return Layout(
+        model.plan_, model.job_, model.classes_, thread_count(getattr(model.estimator_, "n_jobs", None))
+    )
 
 
 def column_names(model: TableModel) -> list[str]:
