@@ -23,7 +23,6 @@ EXPERIMENTS = {
     "mask-size": ("pyramid_paper", "mask_size", ()),
     "wide": ("wide_table", "run", ()),
     "steganalysis": ("steganalysis", "run", ("photos", "out")),
-    "wide-linear": ("wide_table", "run_linear", ()),
     "wide-rbf": ("wide_table", "run_rbf", ()),
 }
 

@@ -19,14 +19,12 @@ _SPREAD = (20 + _NOISE**2) ** 0.5
 
 
 def run() -> None:
-    _report({f"Mask {size}": GaussianPyramidSVC(size) for size in (3, 5, 7, 9)})
-
-
-def run_linear() -> None:
-    _report({"scikit-learn `LinearSVC`": LinearSVC()})
+    models = {f"Mask {size}": GaussianPyramidSVC(size) for size in (3, 5, 7, 9)}
+    _report({**models, "scikit-learn `LinearSVC`": LinearSVC()})
 
 
 def run_rbf() -> None:
+    """Apart from the rest, since it takes minutes."""
     _report({"scikit-learn RBF `SVC`": SVC()})
 
 

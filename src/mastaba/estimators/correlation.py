@@ -12,17 +12,21 @@ _STRIP = 400  # columns per job
 def pearson(features: Array, threads: int) -> Array:
     """A constant column correlates with nothing but itself."""
     width = features.shape[1]
-    units = features - features.mean(0)
-    varies = features.min(0) < features.max(0)
-    units *= varies / np.where(varies, np.sqrt(np.einsum("ij,ij->j", units, units)), 1)
-    units = units.astype(np.float64 if width <= _WIDEST_DOUBLE else np.float32, copy=False)
-    matrix = np.empty((width, width), units.dtype)
+    units = np.empty(features.shape, np.float64 if width <= _WIDEST_DOUBLE else np.float32)
+    matrix, strips = np.empty((width, width), units.dtype), spans(width, width // _STRIP)
+
+    def normalise(strip: slice) -> None:
+        cells = features[:, strip]
+        offsets, varies = cells - cells.mean(0), cells.min(0) < cells.max(0)
+        offsets *= varies / np.where(varies, np.sqrt(np.einsum("ij,ij->j", offsets, offsets)), 1)
+        units[:, strip] = offsets
 
     def fill(strip: slice) -> None:
         matrix[strip, strip.start :] = (units[:, strip].T @ units[:, strip.start :]).clip(-1, 1)
         matrix[strip.stop :, strip] = matrix[strip, strip.stop :].T
 
-    thread_map(fill, spans(width, width // _STRIP), threads)
+    thread_map(normalise, strips, threads)
+    thread_map(fill, strips, threads)
     np.fill_diagonal(matrix, 1)
     return matrix
 

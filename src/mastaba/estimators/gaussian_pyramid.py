@@ -12,14 +12,15 @@ from mastaba.columns.cells import CATEGORY
 from mastaba.columns.labels import signs
 from mastaba.engine.arrays import Array, Matrix
 from mastaba.engine.primal import solve_linear
-from mastaba.engine.threads import single_threaded_blas, thread_count
+from mastaba.engine.threads import single_threaded_blas, spans, thread_count, thread_map
 from mastaba.errors import InputError
 from mastaba.estimators.base import Rows, TableClassifier, seed_of
 from mastaba.estimators.class_gaussians import ClassGaussians
 from mastaba.estimators.correlation import chain, pearson
+from mastaba.estimators.feature_reader import feature_reader
 from mastaba.estimators.reduction import MOST_LEVELS, Source, by_class, make_mask, reduce_groups, unfold
 from mastaba.estimators.reduction import reduce as reduce
-from mastaba.stages.base import Flow, require, require_array, require_indices, score
+from mastaba.stages.base import Flow, require, require_array, require_indices
 from mastaba.stages.curves import Encode
 from mastaba.stages.linear import Linear
 from mastaba.stages.link import Link
@@ -34,6 +35,7 @@ _LEAST_SAMPLE_ROWS, _LEAST_CLASS_ROWS = 2048, 20
 _FOLDS = 5
 _CROSS_VALIDATED_CELLS = 1 << 20  # a larger table can spare some rows, and is fitted once
 _SPARE_SHARE, _MOST_SPARE_ROWS = 0.1, 20_000
+_SCORED_CELLS = 1 << 17  # at a time
 _MOST_GROWTH = 4  # oversampling stops at this many times the rows, and weights make up the rest
 _TOLERANCE = 1e-4  # of the solver's objective
 
@@ -122,17 +124,21 @@ class GaussianPyramidSVC(TableClassifier):
             places = positions(rows.values, rows.codes, seed)
             shuffled = np.argsort(places)  # by what rows hold, so the file's order cannot matter
             classes = [shuffled[own] for own in by_class(rows.codes[shuffled])]
-            sample = rows.take(_sample(classes, rows.values.shape[1]))
-            encode = self._encoding(sample.values)
-            features = encode.curves.evaluate(sample.values, threads)
+            sampled = _sample(classes, rows.values.shape[1])
+            encode = self._encoding(rows.values[sampled])
+            read = feature_reader(encode.curves, rows.values)
+            features = read(sampled)
             self.pearson_ = pearson(features, threads)
             given = Source.of(features)[1:]
             self.order_, self.signs_ = chain(self.pearson_) if self.order == "correlation" else given
-            training = _Training(self, rows, places, classes, encode, seed)
+            training = _Training(
+                self, Source(read, self.order_, self.signs_), rows.codes, places, classes, seed
+            )
             best = min(map(training.trial, masks), key=lambda trial: trial.loss)
             after = best.reduced.take(_sample(by_class(best.reduced.codes), features.shape[1]))
-            self.gaussians_before_ = ClassGaussians.fit(features, sample.codes)
-            self.gaussians_after_ = ClassGaussians.fit(after.values, after.codes)
+            self.gaussians_before_, self.gaussians_after_ = thread_map(
+                lambda side: ClassGaussians.fit(*side), [(features, rows.codes[sampled]), after[:2]], threads
+            )
         self.mask_, self.stages_ = best.mask, (encode, best.linear, best.link)
         return self
 
@@ -197,18 +203,15 @@ class _Training:
     def __init__(
         self,
         model: GaussianPyramidSVC,
-        rows: Rows,
+        source: Source,
+        codes: Array,
         places: Array,
         classes: list[Array],
-        encode: Encode,
         seed: int,
     ) -> None:
-        self.model, self.rows, self.classes, self.encode, self.seed = model, rows, classes, encode, seed
+        self.model, self.source, self.codes, self.classes, self.seed = model, source, codes, classes, seed
         self.threads = thread_count(model.n_jobs)
-        self.source = Source(
-            lambda some: encode.curves.evaluate(rows.values[some]), model.order_, model.signs_
-        )
-        if len(places) * encode.curves.width <= _CROSS_VALIDATED_CELLS:
+        if len(places) * len(source.order) <= _CROSS_VALIDATED_CELLS:
             self.held_out = [(places * _FOLDS).astype(int) == fold for fold in range(_FOLDS)]
         else:
             self.held_out = [places < min(_SPARE_SHARE, _MOST_SPARE_ROWS / len(places))]
@@ -217,9 +220,10 @@ class _Training:
         scores, codes = [], []
         for held in filter(np.any, self.held_out):
             linear, reduced = self._fit(mask, held)
-            rows = self.rows.take(np.concatenate([own[held[own]] for own in self.classes]))
-            scores.append(score((self.encode, linear), rows.values, self.threads))
-            codes.append(rows.codes)
+            rows = np.concatenate([own[held[own]] for own in self.classes])
+            for part in spans(len(rows), len(rows) * len(self.source.order) // _SCORED_CELLS):
+                scores.append(self.source.read(rows[part]) @ linear.weights + linear.intercept)
+            codes.append(self.codes[rows])
         if len(self.held_out) > 1:
             linear, reduced = self._fit(mask, np.zeros_like(held))
         scored = np.concatenate(scores), np.concatenate(codes)
