@@ -12,6 +12,7 @@ from mastaba.columns.plan import ColumnPlan
 from mastaba.estimators.class_gaussians import ClassGaussians
 from mastaba.estimators.feature_reader import feature_reader
 from mastaba.estimators.reduction import Source, unfold
+from mastaba.stages.base import score
 from mastaba.stages.standard import standard_encoding
 
 seeds, sizes = st.integers(0, 999), st.sampled_from([1, 3, 5, 9])
@@ -80,6 +81,25 @@ def test_an_even_size_is_refused():
         GaussianPyramidSVC(4).fit(np.eye(4), [0, 0, 1, 1])
     with pytest.raises(InputError, match="odd"):
         reduce(np.eye(4), mask=np.ones((2, 2)))
+
+
+def test_reduce_names_the_cell_that_it_cannot_blend():
+    frame = pd.DataFrame({"size": [1, None, 3], "town": list("aba")})
+    with pytest.raises(InputError, match="'town' does not hold numbers"):
+        reduce(frame)
+    with pytest.raises(InputError, match="'size' has a gap in row 1"):
+        reduce(frame[["size"]])
+
+
+def test_oversampling_moves_the_svm_and_leaves_the_probabilities_true():
+    random = np.random.default_rng(0)
+    y = random.random(8000) < 0.1
+    X = random.normal(size=(8000, 6)) + 0.5 * y[:, None]
+    even, plain = (GaussianPyramidSVC(oversample=on).fit(X[:4000], y[:4000]) for on in (True, False))
+    svm_calls = [(score(model.stages_[:2], X[4000:], 1)[y[4000:]] > 0).mean() for model in (even, plain)]
+    assert svm_calls[0] > svm_calls[1] + 0.1
+    for model in (even, plain):
+        assert model.predict_proba(X[4000:])[:, 1].mean() == pytest.approx(0.1, abs=0.015)
 
 
 def test_the_order_of_the_file_does_not_matter():

@@ -13,7 +13,9 @@ import numpy as np
 from scipy.special import comb
 from sklearn.utils import check_array
 
+from mastaba.columns.cells import NUMBER
 from mastaba.columns.labels import encode_labels
+from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array, dense
 from mastaba.engine.jit import compiled
 from mastaba.engine.threads import checkpoint, thread_count, thread_map
@@ -46,7 +48,7 @@ def reduce(
     training rows only: a blended row gives its label away. `mask` is "random", "binomial" or an odd × odd
     array, which is used as it is.
     """
-    matrix = check_array(X, dtype=np.float64)
+    matrix = _numbers(X)
     weights = make_mask(mask, size, seed_of(random_state)) if isinstance(mask, str) else check_array(mask)
     _require_odd(len(weights))
     if weights.shape[0] != weights.shape[1]:
@@ -104,8 +106,19 @@ def unfold(weights: Array, source: Source, mask: Array, levels: int) -> Array:
     return (weights * source.signs[:, None])[np.argsort(source.order)]
 
 
+def _numbers(table: Any) -> Array:
+    plan, values = ColumnPlan.learn(table)
+    for column in plan.columns:
+        if column.kind != NUMBER:
+            raise InputError(f"Column {column.name!r} does not hold numbers. Encode it before you reduce.")
+    matrix = dense(values)
+    for row, place in np.argwhere(np.isnan(matrix))[:1]:
+        raise InputError(f"Column {plan.names[place]!r} has a gap in row {row}. Fill it before you reduce.")
+    return matrix
+
+
 def _require_odd(size: Any) -> None:
-    if not isinstance(size, Integral) or not 1 <= int(size) <= LARGEST_MASK:
+    if isinstance(size, bool) or not isinstance(size, Integral) or not 1 <= int(size) <= LARGEST_MASK:
         raise InputError(f"The mask's size must be a whole number from 1 to {LARGEST_MASK}, not {size!r}.")
     if size % 2 == 0:
         raise InputError(f"The mask's size must be odd, so that it has a centre, but it is {size}.")
