@@ -21,7 +21,7 @@ class ColumnViews:
         return ColumnViews([column[rows] for column in self.columns])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.columns, dtype).T
+        return np.array(self.columns, dtype or float).T
 
 
 def matrix_of(frame: pd.DataFrame) -> Matrix:

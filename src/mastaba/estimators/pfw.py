@@ -18,8 +18,9 @@ from mastaba.errors import InputError
 from mastaba.estimators import pfw_tallies as tallies
 from mastaba.estimators.base import MOST_CLASSES, StagedClassifier
 from mastaba.estimators.frame_view import ColumnViews, matrix_of
-from mastaba.stages.base import require, require_array
+from mastaba.stages.base import require, require_array, score
 from mastaba.stages.profiles import Profiles
+from mastaba.validation.calibration import winners
 
 _SLACK = 1e-9  # in σ. Counts often end exactly on a border, and rounding must not open a band beyond it.
 _QUANTILES = ndtri((np.arange(16)[:, None] + 0.5) / 16)  # of a standard normal, each equally likely
@@ -81,6 +82,11 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
         classes = _union(self.classes_, other.classes_)
         (moments, evidence), (more_moments, more_evidence) = self._tallies(classes), other._tallies(classes)
         return self._keep(classes, tallies.pooled(moments, more_moments), evidence + more_evidence)
+
+    def predict(self, X: Any) -> Array:
+        """The class of the highest mean degree. A tie goes to the smallest mean z."""
+        best = winners(score([self._profiles()], self._values(X), thread_count(self.n_jobs)))
+        return self.classes_[best]
 
     def membership_degrees(self, X: Any) -> Array:
         """The mean degree of each row in each class, from 0 to 1. Gaps are left out of the mean."""

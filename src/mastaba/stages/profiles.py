@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from mastaba.engine.arrays import Array, Matrix, dense
 from mastaba.engine.jit import compiled, inner
@@ -69,13 +70,24 @@ class Profiles(Stage):
 
 
 def block_of(matrix: Matrix, rows: slice) -> Array:
-    """Some rows for compiled code. A DataFrame's lie column by column, and turn faster once in the cache."""
+    """Some rows for compiled code. A DataFrame's lie column by column, and have to be turned."""
     block = matrix[rows]
-    if not isinstance(block, np.ndarray):
+    block = block.toarray() if sp.issparse(block) else np.asarray(block)
+    if block.dtype not in (np.float64, np.float32):
         return dense(block)
-    if block.flags.c_contiguous:
-        return dense(block, np.float32 if block.dtype == np.float32 else np.float64)
-    return dense(block.copy("K"))
+    return dense(block, block.dtype) if block.flags.c_contiguous else _turned(block)
+
+
+@compiled
+def _turned(block: Array) -> Array:
+    """Eight columns at a time, so that every cache line is used whole."""
+    out = np.empty(block.shape)
+    for start in range(0, block.shape[1], 8):
+        source, target = block[:, start : start + 8], out[:, start : start + 8]
+        for row in range(len(source)):
+            for column in range(source.shape[1]):
+                target[row, column] = source[row, column]
+    return out
 
 
 @inner
