@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from mastaba.columns.cells import CATEGORY
 from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.engine.jit import compiled
 from mastaba.stages.curves import Curve, Curves, Encode
 
 MOST_ONE_HOT = 200  # rarer values of a column share one output
@@ -48,9 +49,8 @@ def _one_hot(index: int, levels: int, gap_is_commonest: bool) -> Curve:
 
 def _straight(index: int, known: Array, impute: str | None, scale: bool) -> Curve:
     known = known if len(known) else np.zeros(1)
-    mean = known.mean()
-    varies = known.min() < known.max()
-    spread = max(known.std(), abs(mean) * 1e-15, 1e-300) if varies else max(abs(mean), 1.0)
+    mean, deviation, varies = _summary(known)
+    spread = max(deviation, abs(mean) * 1e-15, 1e-300) if varies else max(abs(mean), 1.0)
     if impute == "mode":
         distinct, counts = np.unique(known, return_counts=True)
         fill = distinct[counts.argmax()]
@@ -61,3 +61,16 @@ def _straight(index: int, known: Array, impute: str | None, scale: bool) -> Curv
         points[:2] = 0, 2.0 ** math.frexp(abs(mean) + spread)[1]
     heights = (points - mean) / spread * varies if scale else points
     return Curve(index, points[:2], heights[:, None], extends=True)
+
+
+@compiled
+def _summary(known: Array) -> tuple[float, float, bool]:
+    """Mean, standard deviation, and whether it varies. NumPy's four calls outlast a short column."""
+    total, squares, varies = 0.0, 0.0, False
+    for row in range(len(known)):
+        total += known[row]
+        varies |= known[row] != known[0]
+    mean = total / len(known) if varies else known[0]
+    for row in range(len(known)):
+        squares += (known[row] - mean) ** 2
+    return mean, np.sqrt(squares / len(known)), varies
