@@ -124,7 +124,7 @@ def _two_blobs(rows: int, columns: int, gap: float) -> tuple[Array, Array]:
 
 def _parquet(data: Path, name: str) -> list[Any]:
     frame = pd.read_parquet(find(data, f"{name}.parquet"))
-    return split(frame.drop(columns="label"), frame["label"].to_numpy(), 0)
+    return split(frame.drop(columns="label"), pd.factorize(frame["label"], sort=True)[0], 0)
 
 
 def _for_lightgbm(frame: pd.DataFrame, train: pd.DataFrame) -> pd.DataFrame:
