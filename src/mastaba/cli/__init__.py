@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import signal
 import sys
 import warnings
@@ -11,14 +10,13 @@ from typing import Annotated
 
 import typer
 
-from mastaba.cli import tables, terminal
+from mastaba.cli import stego, tables, terminal
 from mastaba.cli.demo import demo
 from mastaba.cli.export import export
 from mastaba.errors import InputError
 from mastaba.version import __version__
 
 MISTAKE = 2
-_CLOSED_PIPE = 141  # what a shell reports for any other program before `| head`
 _OBJECTS_PER_COLLECTION = 200_000
 _EXTRA_OF = {
     "matplotlib": "report",
@@ -55,6 +53,7 @@ def _about(
 
 for _command in (demo, tables.train, tables.predict, tables.evaluate, tables.compare, tables.explain, export):
     app.command()(_command)
+app.add_typer(stego.app, name="stego")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,9 +67,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(arguments, prog_name="mastaba")
     except SystemExit as done:
         return int(done.code or 0)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _CLOSED_PIPE
     except (InputError, OSError, MemoryError, ModuleNotFoundError) as error:
         terminal.tell(f"Error: {_message(error)}")
         return MISTAKE
@@ -90,6 +86,6 @@ def _message(error: Exception) -> str:
         return f'This needs the {extra} extra. In mastaba\'s folder, run: pip install ".[{extra}]"'
     if isinstance(error, MemoryError):
         return f"This machine ran out of memory. {error}"
-    if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return str(error)

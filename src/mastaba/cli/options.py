@@ -7,7 +7,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from mastaba.errors import InputError
 from mastaba.workflow.methods import EFFORTS
+
+
+def _some_threads(jobs: int | None) -> int | None:
+    if jobs == 0:
+        raise InputError("--jobs takes a number of threads from 1 up, or -1 for every core.")
+    return jobs
+
 
 Data = Annotated[
     str,
@@ -24,7 +32,10 @@ Metric = Annotated[
 ]
 Positive = Annotated[str | None, Option(metavar="LABEL", help="The positive class.  [default: the rarer]")]
 Seed = Annotated[int, Option(metavar="N", help="Seeds the splits and the method.")]
-Jobs = Annotated[int | None, Option("--jobs", "-j", metavar="N", help="Threads.  [default: every core]")]
+Jobs = Annotated[
+    int | None,
+    Option("--jobs", "-j", metavar="N", callback=_some_threads, help="Threads.  [default: every core]"),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Report = Annotated[str | None, Option(metavar="OUT.html", help="Also write one self-contained page.")]
 

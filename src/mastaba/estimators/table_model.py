@@ -32,6 +32,7 @@ _FEW_ROWS = 1000  # below this a fifth of the rows says too little, so every fif
 _TYPICAL_SHARES = np.arange(0.1, 1, 0.2)
 _TYPICAL_ROWS = 20_000
 _FINGERPRINTS = 1000
+_MOST_SPELT_OUT = 1 << 27  # cells of a sparse matrix: z-scores would fill in every one
 _TINY = 1e-300
 
 
@@ -41,7 +42,8 @@ class TableModel(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     estimator : one that takes only numbers gets z-scores, filled gaps and one-hot text. One that takes
-        NaN, as `PFWClassifier` does, gets the numbers unchanged.
+        NaN, as `PFWClassifier` does, gets the numbers unchanged. A sparse matrix of over 2^27 cells, at
+        most a tenth of them filled, is passed on as it is.
     metric : "accuracy", "balanced-accuracy" or "f1" picks the threshold that does best on rows held out
         for the purpose. None predicts the likeliest class.
     positive : the class of two that `f1` and `threshold_` speak of. None is the rarer.
@@ -74,7 +76,7 @@ class TableModel(ClassifierMixin, BaseEstimator):
     @classmethod
     def around(cls, fitted: Any) -> "TableModel":
         """An estimator that is already fitted, as a TableModel that predicts the same."""
-        if not hasattr(fitted, "classes_"):
+        if not (hasattr(fitted, "classes_") and hasattr(fitted, "n_features_in_")):
             raise InputError(f"This {type(fitted).__name__} is not a fitted classifier of tables.")
         if isinstance(fitted, cls):
             return fitted
@@ -84,7 +86,7 @@ class TableModel(ClassifierMixin, BaseEstimator):
         return cls(fitted)._adopt(fitted, plan, None)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if self.metric not in (None, *METRICS):
+        if self.metric is not None and str(self.metric).replace("_", "-") not in METRICS:
             raise InputError(f"metric must be None or one of {', '.join(METRICS)}, not {self.metric!r}.")
         if self.metric and not hasattr(self.estimator, "predict_proba"):
             raise InputError("A threshold needs probabilities. For SVC, pass probability=True.")
@@ -96,7 +98,7 @@ class TableModel(ClassifierMixin, BaseEstimator):
         tuned = self._tuned(table, values, classes, codes, weights, positive) if self.metric else None
 
         estimator, encoding = clone(self.estimator), None
-        if not isinstance(estimator, TableClassifier):
+        if not isinstance(estimator, TableClassifier) and not _stays_sparse(estimator, values):
             takes_gaps = get_tags(estimator).input_tags.allow_nan
             encoding = standard_encoding(plan, values, None if takes_gaps else "mean", not takes_gaps)
             table = encoding.curves.evaluate(values, _threads(estimator))
@@ -262,6 +264,12 @@ def typical_values(values: Matrix) -> Array:
     sample = values[:: -(-values.shape[0] // _TYPICAL_ROWS)]
     places = (_TYPICAL_SHARES * sample.shape[0]).astype(int)
     return np.column_stack([np.sort(cells)[places] for cells in each_column(sample)])
+
+
+def _stays_sparse(estimator: Any, values: Matrix) -> bool:
+    cells = values.shape[0] * values.shape[1]
+    too_large = sp.issparse(values) and cells > max(_MOST_SPELT_OUT, 10 * values.nnz)
+    return too_large and get_tags(estimator).input_tags.sparse
 
 
 def _threads(estimator: Any) -> int:

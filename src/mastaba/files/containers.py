@@ -17,7 +17,9 @@ from mastaba.columns.cells import level_of
 from mastaba.columns.frames import as_table
 from mastaba.columns.plan import MOST_COLUMNS
 from mastaba.files.headers import HEAD_ROWS, Expected, read_header
-from mastaba.files.source import BLANKS, BLOCK_CELLS, Block, Cells, Options, Source, listed, shown, text_block
+from mastaba.files.source import BLANKS, BLOCK_CELLS, Block, Cells, Options, Source, listed, shown
+
+_STREAMING = {"pre_buffer": False, "buffer_size": 1 << 16}  # or a whole row group is held at once
 
 
 def open_parquet(source: Source, path: Path) -> None:
@@ -26,7 +28,7 @@ def open_parquet(source: Source, path: Path) -> None:
     def batches() -> Iterator[Any]:
         """The names, then the rows."""
         try:
-            with pa.OSFile(os.fsencode(path)) as stream, pq.ParquetFile(stream, pre_buffer=False) as file:
+            with pa.OSFile(os.fsencode(path)) as stream, pq.ParquetFile(stream, **_STREAMING) as file:
                 names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
                 yield names
                 for batch in file.iter_batches(_block_rows(len(names)), columns=names):
@@ -64,7 +66,8 @@ def open_workbook(source: Source, path: Path, options: Options, expected: Expect
     def blocks() -> Iterator[Block]:
         for start in range(above, len(rows), step):
             part = rows[start : start + step]
-            yield text_block(_as_text(part), top + 1 + start + np.arange(len(part)))
+            columns = [pa.chunked_array([cells], pa.string()) for cells in zip(*_as_text(part), strict=True)]
+            yield Block(columns, top + 1 + start + np.arange(len(part)))
 
     source.blocks = blocks
 
@@ -82,9 +85,9 @@ def open_json(source: Source, path: Path) -> None:
     def blocks() -> Iterator[Block]:
         records = _records(source, path)
         while part := list(islice(records, _block_rows(len(keys)) // 4)):
-            rows = [[record.get(key) for key in keys] for _, record in part]
+            numbers, rows = zip(*part, strict=True)
             try:
-                yield text_block(rows, [number for number, _ in part])
+                yield Block([_json_cells([row.get(key) for row in rows]) for key in keys], np.array(numbers))
             except UnicodeError as error:
                 raise source.error(f"It holds text that is not Unicode: {error}") from None
 
@@ -151,13 +154,17 @@ def _sheet(
 
     try:
         with open(path, "rb") as file:
+            signature = file.read(100)
+            file.seek(0)
             book = CalamineWorkbook.from_filelike(file)
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in sheets if wanted or sheet.visible == SheetVisibleEnum.Visible]
         fitting = [name for name in names if wanted is None or name.casefold() == str(wanted).casefold()]
         fitting = fitting or [name for number, name in enumerate(names, 1) if str(number) == str(wanted)]
-        best = max(map(book.get_sheet_by_name, fitting), key=merit, default=None)
-        rows = best.to_python() if best else []
+        merges = b"opendocument" not in signature  # the library reads none of that format's
+        loaded = (book.get_sheet_by_name(name, load_merged_cells=merges) for name in fitting)
+        best = max(loaded, key=merit, default=None)
+        rows = _cells_of(best, merges) if best else []
     except (KeyboardInterrupt, MemoryError):
         raise
     except BaseException as error:  # a panic in the library's Rust code is no Exception
@@ -167,7 +174,17 @@ def _sheet(
     return best.name, ((best.start or (0, 0))[0], rows), [name for name in names if name != best.name]
 
 
-def _records(source: Source, path: Path) -> Iterator[tuple[int, dict[str, str | None]]]:
+def _cells_of(sheet: Any, merges: bool) -> list[list[Any]]:
+    """A cell that is merged down over several rows holds for each of them."""
+    rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
+    for (first, column), (last, last_column) in (sheet.merged_cell_ranges or ()) if merges else ():
+        if column == last_column and first >= top and 0 <= column - left < sheet.width:
+            for row in rows[first - top + 1 : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
+    return rows
+
+
+def _records(source: Source, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Numbers stay as they were written, so that labels and IDs keep their spelling."""
     parse = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
     number = 0
@@ -190,14 +207,21 @@ def _records(source: Source, path: Path) -> Iterator[tuple[int, dict[str, str | 
         raise source.error(f"It is not a record of a table: {error}.", number or None) from None
 
 
-def _flat(record: Any, prefix: str = "") -> dict[str, str | None]:
+def _flat(record: Any) -> dict[str, Any]:
     """An inner object's keys become columns, as `outer.inner`."""
     if not isinstance(record, dict):
         raise TypeError("a record is an object, in braces")
-    cells: dict[str, str | None] = {}
+    if dict not in map(type, record.values()):
+        return record
+    cells: dict[str, Any] = {}
     for key, value in record.items():
-        if isinstance(value, dict):
-            cells |= _flat(value, f"{prefix}{key}.")
-        else:
-            cells[prefix + key] = value if value is None else str(value)
+        inner = isinstance(value, dict)
+        cells |= {f"{key}.{name}": cell for name, cell in _flat(value).items()} if inner else {key: value}
     return cells
+
+
+def _json_cells(cells: list[Any]) -> Cells:
+    try:
+        return pa.chunked_array([cells], pa.string())
+    except pa.ArrowException:  # booleans or lists
+        return _texts(cells)

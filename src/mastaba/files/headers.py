@@ -74,6 +74,7 @@ def _first_full_row(rows: Sequence[Row], fills: list[int]) -> int:
 
 def _holds_names(first: Row, body: Sequence[Row], if_unsure: bool) -> bool:
     figures, for_names, for_data = [], 0, 0
+    body = [row for row in body if row != first]  # a header may be repeated
     for column in {*range(min(len(first), _JUDGED_COLUMNS)), len(first) - 1}:
         cell = tidy(first[column])
         below = [tidy(row[column]) for row in body if len(row) > column]

@@ -72,7 +72,7 @@ def _choose_reader(
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return containers.open_workbook(source, path, options, expected)
     if options.sheet is not None:
-        raise source.error("--sheet is for workbooks, and this is not one.")
+        source.note("It is no workbook, so --sheet has no effect on it.")
     if start.startswith(b"PAR1"):
         return containers.open_parquet(source, path)
     source.encoding = options.encoding or _encoding(source, path)

@@ -16,11 +16,12 @@ from mastaba.estimators.job import Job
 from mastaba.files import libsvm, words
 from mastaba.files.kinds import ID, categories, typed
 from mastaba.files.opening import opened
-from mastaba.files.source import Block, Options, Source, listed, name_key, shown
+from mastaba.files.source import Block, Options, Source, listed, name_key, shown, unnamed
 from mastaba.files.spelling import Speller, typical_size
 from mastaba.files.target import read_labels
 
-TARGET, CONSTANT, EMPTY, DROPPED = "target", "constant", "empty", "dropped"
+TARGET, CONSTANT, EMPTY, REMARKS, DROPPED = "target", "constant", "empty", "remarks", "dropped"
+_REMARK_GAPS = 0.9  # a column this empty, and without a name, is jottings beside the table
 
 
 @dataclass
@@ -142,11 +143,9 @@ def _features(
     kinds, columns = _columns(speller, block, label, n_jobs)
     kept = {source.names[place] for place in source.require(speller.options.keep)}
     used = {}
-    for name, cells in columns.items():
-        if cells is not None and name not in kept and (gaps := pd.isna(cells)).all():
-            kinds[name] = EMPTY
-        elif cells is not None and name not in kept and not gaps.any() and (cells == cells[0]).all():
-            kinds[name] = CONSTANT
+    for place, (name, cells) in enumerate(columns.items(), 1):
+        if cells is not None and name not in kept and (reason := _useless(cells, name == unnamed(place))):
+            kinds[name] = reason
         elif cells is not None:
             used[name] = cells
     if not used:
@@ -167,6 +166,16 @@ def _features(
     # In the order of their names, so that the order in the file cannot change the model.
     order = sorted(used, key=name_key) if source.header else list(used)
     return pd.DataFrame({name: used[name] for name in order}, copy=False), kinds, job
+
+
+def _useless(cells: Any, nameless: bool) -> str:
+    """Why a column is left out, if it is."""
+    gaps = pd.isna(cells)
+    if gaps.all():
+        return EMPTY
+    if nameless and gaps.mean() > _REMARK_GAPS:
+        return REMARKS
+    return CONSTANT if not gaps.any() and (cells == cells[0]).all() else ""
 
 
 def _sparse(source: Source, options: Options, block: Block) -> tuple[Matrix, int]:

@@ -199,11 +199,6 @@ def ahead(items: Iterator[Item], threads: int) -> Generator[Item, None, None]:
             yield item
 
 
-def text_block(rows: Sequence[Sequence[str | None]], numbers: Any) -> Block:
-    columns = [pa.chunked_array([pa.array(cells, pa.string())]) for cells in zip(*rows, strict=True)]
-    return Block(columns, np.asarray(numbers))
-
-
 def is_text(cells: Cells) -> bool:
     return cells.type == pa.string()
 

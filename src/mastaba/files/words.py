@@ -109,7 +109,7 @@ def merges(counts: dict[str, int]) -> tuple[dict[str, str], list[list[str]]]:
     if len(set(keys.values())) == len(keys):
         return {}, []
     groups: dict[str, list[str]] = {}
-    for word in sorted(counts, key=lambda word: (-counts[word], word)):
+    for word in sorted(counts, key=lambda word: (-counts[word], len(word), word)):
         groups.setdefault(keys[word], []).append(word)
     merged = {
         word: top

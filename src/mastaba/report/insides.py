@@ -22,15 +22,22 @@ _GRID, _BINS = 200, 24
 
 
 def of_model(model: TableModel, importances: dict[str, float], sample: Sample | None) -> list[Picture]:
+    return of_columns(model, importances, sample) + of_method(model, importances, sample)
+
+
+def of_columns(model: TableModel, importances: dict[str, float], sample: Sample | None) -> list[Picture]:
+    correlation = _correlation(model, _in_order(model, importances)[:_MOST_COLUMNS], sample)
+    return [each for each in (_importance(importances), correlation) if each]
+
+
+def of_method(model: TableModel, importances: dict[str, float], sample: Sample | None) -> list[Picture]:
+    polygons = _polygons(model, _in_order(model, importances)[:_PANELS], sample)
+    return [each for each in (polygons, _gaussians(model)) if each]
+
+
+def _in_order(model: TableModel, importances: dict[str, float]) -> list[int]:
     places = {name: place for place, name in enumerate(column_names(model))}
-    order = [places[name] for name in importances] or list(places.values())
-    drawn = (
-        _importance(importances),
-        _correlation(model, order[:_MOST_COLUMNS], sample),
-        _polygons(model, order[:_PANELS], sample),
-        _gaussians(model),
-    )
-    return [each for each in drawn if each]
+    return [places[name] for name in importances] or list(places.values())
 
 
 def _importance(importances: dict[str, float]) -> Picture | None:
@@ -154,9 +161,12 @@ def _histograms(axes: Any, kind: str, grid: Array, sample: Sample, place: int, c
     groups = [values] if sample.codes is None else [values[sample.codes == code] for code in classes]
     for rank, own in enumerate(groups):
         shares = np.histogram(own[~np.isnan(own)], edges)[0] / max(len(own), 1)
-        behind.stairs(
-            shares, edges, fill=True, alpha=0.25, color="0.5" if sample.codes is None else colour(rank)
-        )
+        style = {"alpha": 0.25, "color": "0.5" if sample.codes is None else colour(rank)}
+        if kind == CATEGORY:
+            width = 0.8 / len(groups)
+            behind.bar(grid - 0.4 + rank * width, shares, width, align="edge", **style)
+        else:
+            behind.stairs(shares, edges, fill=True, **style)
 
 
 def _gaussians(model: TableModel) -> Picture | None:

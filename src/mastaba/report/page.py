@@ -55,11 +55,16 @@ def _page(result: object) -> _Page:
         title = f"How well the model predicts {result.model.job_.target or 'the labels'}"
         return _Page(title, summaries.of_evaluation(result), pictures, result.notes)
     if isinstance(result, Comparison):
-        table, model = result.table, result.entries[result.best].evaluation.model
-        shares = ranked(model, importances(model, result.sample))
-        pictures = scores.of_comparison(result) + insides.of_model(model, shares, result.sample)
+        table, pictures = result.table, scores.of_comparison(result)
+        for method, entry in list(result.entries.items())[:-1]:
+            model, sample = entry.evaluation.model, entry.evaluation.sample
+            if method == result.best:
+                shares = ranked(model, importances(model, sample))
+                pictures += insides.of_columns(model, shares, sample)
+            own = insides.of_method(model, shares, sample)
+            pictures += [each._replace(title=f"{each.title} of {method}") for each in own]
         title = f"Methods for predicting {table.job.target} in {Path(table.source.name).name}"
-        notes = [*table.source.notes, f"Pictures of one model are of the best method, {result.best}."]
+        notes = [*table.source.notes, f"Pictures that name no method are of the best, {result.best}."]
         return _Page(title, summaries.of_comparison(result), pictures, notes, summaries.of_table(table))
     if isinstance(result, Explanation):
         scored = result.evaluation

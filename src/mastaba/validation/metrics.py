@@ -62,6 +62,7 @@ def tallies(wanted: Array, scores: Array) -> tuple[Array, Array, Array]:
 
 def decision_weights(truth: Array, shares: Array, metric: str, positive: int | None) -> Array:
     """Factors on the classes' probabilities, such that the largest product does best on `metric`."""
+    metric = metric.replace("-", "_")
     if positive is not None:
         threshold = _best_threshold(truth == positive, shares[:, positive], metric)
         return np.where(np.arange(2) == positive, 1 - threshold, threshold)
@@ -70,7 +71,7 @@ def decision_weights(truth: Array, shares: Array, metric: str, positive: int | N
 
     def merit(weights: Array) -> float:
         matrix = confusion(truth, (shares * weights).argmax(1), classes)
-        return rates(matrix, None)[metric.replace("-", "_")]
+        return rates(matrix, None)[metric]
 
     return max(((counts.min() / counts) ** power for power in _PRIOR_POWERS), key=merit)
 
@@ -81,7 +82,7 @@ def _best_threshold(wanted: Array, shares: Array, metric: str) -> float:
         return 0.5
     merit = {
         "accuracy": hits - alarms,
-        "balanced-accuracy": hits / hits[-1] - alarms / alarms[-1],
+        "balanced_accuracy": hits / hits[-1] - alarms / alarms[-1],
         "f1": hits / (hits + alarms + hits[-1]),
     }[metric][:-1]
     best = ((levels[:-1] + levels[1:]) / 2)[merit == merit.max()]

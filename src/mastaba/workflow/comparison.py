@@ -13,11 +13,10 @@ from mastaba.files.reading import TrainingTable, read_training_table
 from mastaba.files.source import Options
 from mastaba.workflow.evaluation import SCORES, Evaluation, defined
 from mastaba.workflow.methods import METHODS, Recipe
-from mastaba.workflow.models import Sample
 from mastaba.workflow.trials import Trials, Turn, pooled
 
 BASELINE = "largest class"
-LONGEST_EXACT = 1200  # seconds for one kernel's folds: the four together stay well under two hours
+LONGEST_EXACT = 600  # seconds for one kernel's folds, so that the four together stay under an hour
 _WARM_UP_ROWS, _PROBE_ROWS = 200, 4000
 _MOST_FOLDS = 100
 
@@ -42,7 +41,6 @@ class Comparison:
     table: TrainingTable
     entries: dict[str, Entry]  # the most accurate first, and the baseline last
     skipped: dict[str, str]  # why
-    sample: Sample  # as the first entry's model sees it
 
     @property
     def best(self) -> str:
@@ -52,6 +50,7 @@ class Comparison:
         methods = {
             method: {
                 **{score: defined(entry.summary(score)[0]) for score in SCORES},
+                **({"kernel": kernel} if (kernel := getattr(METHODS.get(method), "kernel", "")) else {}),
                 "std": {score: defined(entry.summary(score)[1]) for score in SCORES},
                 "fit_seconds": entry.fit_seconds,
                 "predict_seconds": entry.predict_seconds,
@@ -92,29 +91,22 @@ def compare(
         announcer()(f"Trying {method}", 0, len(turns))
         try:
             _timed_sample_fit(trials, method, _WARM_UP_ROWS)  # compiling is no part of a method's time
-            if (
-                METHODS[method].exact
-                and not methods
-                and (seconds := _forecast(trials, method, turns)) > LONGEST_EXACT
-            ):
-                skipped[method] = (
-                    f"it would take about {seconds / 3600:.1f} hours. --method {method} runs it anyway"
-                )
+            seconds = _forecast(trials, method, turns) if METHODS[method].kernel and not methods else 0.0
+            if seconds > LONGEST_EXACT:
+                length = f"{seconds / 3600:.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
+                skipped[method] = f"it would take about {length}. --method {method} runs it anyway"
             else:
                 entries[method] = _entry(trials, method, turns)
         except InputError as error:
             skipped[method] = str(error).rstrip(".")
     if not entries:
         raise InputError(f"No method could run: {next(iter(skipped.values()))}.")
-    entries = dict(
-        sorted(
-            entries.items(), key=lambda item: -item[1].summary((metric or "accuracy").replace("-", "_"))[0]
-        )
-    )
+    score = (recipe.metric or "accuracy").replace("-", "_")
+    entries = dict(sorted(entries.items(), key=lambda item: -item[1].summary(score)[0]))
     best = next(iter(entries.values())).evaluation
     guesses = [replace(best, truth=trials.codes[held]).guessing(trials.largest) for _, held in turns]
     entries[BASELINE] = Entry([guess.metrics for guess in guesses], pooled(guesses))
-    return Comparison(trials.table, entries, skipped, trials.sample(best.model))
+    return Comparison(trials.table, entries, skipped)
 
 
 def _entry(trials: Trials, method: str, turns: list[Turn]) -> Entry:
@@ -126,7 +118,8 @@ def _entry(trials: Trials, method: str, turns: list[Turn]) -> Entry:
         fitted = time.perf_counter()
         parts.append(trials.score(model, held))
         times.append((fitted - start, time.perf_counter() - fitted))
-    return Entry([part.metrics for part in parts], pooled(parts), *np.mean(times, axis=0).tolist())
+    evaluation = replace(pooled(parts), sample=trials.sample(model))
+    return Entry([part.metrics for part in parts], evaluation, *np.mean(times, axis=0).tolist())
 
 
 def _forecast(trials: Trials, method: str, turns: list[Turn]) -> float:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mastaba.engine.arrays import Array
 from mastaba.engine.progress import announcer
@@ -17,7 +18,7 @@ from mastaba.validation import metrics
 from mastaba.workflow.models import Reservoir, Sample, label_names, layout_of, table_model
 
 SCORES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "auc")
-_REUSED_SHARE = 0.1  # fewer repeats than this occur between any two samples of a table
+_REUSED_SHARE = 0.1  # beyond the natural repeats, and more than chance
 
 
 @dataclass
@@ -106,7 +107,7 @@ def scored(model: TableModel, rows: Matcher, positive: Any = None) -> Evaluation
             f"{strangers}, so {counted(sum(unseen.values()), 'row')} went unscored. {known_labels}"
         )
     truth, predicted, scores, reused = map(np.concatenate, zip(*parts, strict=True))
-    if len(reused) and reused.mean() > _REUSED_SHARE:
+    if len(reused) and reused.mean() > _natural_repeats(model) + _REUSED_SHARE:
         rows.source.note(
             f"About {reused.mean():.0%} of the rows are also in the training data, "
             "so the scores may flatter the model."
@@ -121,6 +122,11 @@ def scored(model: TableModel, rows: Matcher, positive: Any = None) -> Evaluation
 def defined(value: float) -> float | None:
     """JSON has no NaN."""
     return None if math.isnan(value) else value
+
+
+def _natural_repeats(model: TableModel) -> float:
+    """The share of training rows that have a twin. New rows have one among them about as often."""
+    return float(pd.Series(model.fingerprints_).duplicated(keep=False).mean())
 
 
 def _reused(model: TableModel, values: Any) -> Array:

@@ -1,38 +1,32 @@
 """The one table of the methods. It imports none until asked, so that `--help` can list them."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from mastaba.errors import InputError
 
 
-@dataclass(frozen=True)
-class Method:
+class Method(NamedTuple):
     estimator: str  # its name in the package
-    parameters: dict[str, Any] = field(default_factory=dict)
-    exact: bool = False  # its time grows with the square of the rows
-
-
-def _exact(kernel: str) -> Method:
-    return Method("SVC", {"kernel": kernel, "probability": True}, exact=True)
+    kernel: str = ""  # of an exact SVM, whose time grows with the square of the rows
 
 
 METHODS = {
     "pyramid": Method("PyramidSVC"),
-    "svc": _exact("rbf"),
+    "svc": Method("SVC", "rbf"),
     "pfw": Method("PFWClassifier"),
     "polygon": Method("PolygonSVC"),
     "gaussian-pyramid": Method("GaussianPyramidSVC"),
-    "svc-linear": _exact("linear"),
-    "svc-poly": _exact("poly"),
-    "svc-sigmoid": _exact("sigmoid"),
+    "svc-linear": Method("SVC", "linear"),
+    "svc-poly": Method("SVC", "poly"),
+    "svc-sigmoid": Method("SVC", "sigmoid"),
 }
 EFFORTS = ("fast", "balanced", "best")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recipe:
     """How to make a model. Each field is an option of `mastaba train`."""
 
@@ -47,6 +41,8 @@ class Recipe:
         from mastaba.engine.threads import thread_count
         from mastaba.validation.metrics import METRICS
 
+        if self.metric:  # scikit-learn and the JSON results spell it with an underscore
+            self.metric = self.metric.replace("_", "-")
         for option, allowed in ("method", METHODS), ("effort", EFFORTS), ("metric", METRICS):
             if (given := getattr(self, option)) not in (None, *allowed):
                 raise InputError(f"--{option} takes {', '.join(allowed)}, not {given!r}.")
@@ -57,8 +53,10 @@ class Recipe:
     def model(self, time_budget: float | None = None) -> Any:
         """An unfitted TableModel. `time_budget` is for each fit of its estimator."""
         package, method = import_module("mastaba"), METHODS[self.method]
-        estimator = getattr(package, method.estimator)(**method.parameters)
+        estimator = getattr(package, method.estimator)()
         wanted = {
+            "kernel": method.kernel or None,
+            "probability": True,
             "random_state": self.seed,
             "n_jobs": self.n_jobs,
             "effort": self.effort,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -36,7 +37,9 @@ def of_table(table: TrainingTable) -> list[Section]:
     source = table.source
     form = [source.form, f"separator {source.separator!r}" * bool(source.separator), source.encoding]
     rows = len(table.labels) + table.unlabelled
-    title = f"Read {counted(rows, 'row')} and {counted(len(table.kinds), 'column')} from {source.name}"
+    title = (
+        f"Read {counted(rows, 'row')} and {counted(len(table.kinds), 'column')} from {Path(source.name).name}"
+    )
     remarks = [
         f"{counted(table.unlabelled, 'row')} had no label, which leaves {len(table.labels):,}."
     ] * bool(table.unlabelled)
@@ -80,12 +83,13 @@ def of_comparison(comparison: Comparison) -> list[Section]:
     for method, entry in comparison.entries.items():
         scores = [" ± ".join(map(_figure, entry.summary(score))) for score in SCORES]
         times = [
-            f"{seconds:.2f}" * (method != BASELINE) for seconds in (entry.fit_seconds, entry.predict_seconds)
+            f"{seconds:.3f}" * (method != BASELINE) for seconds in (entry.fit_seconds, entry.predict_seconds)
         ]
         rows.append([method, *scores, *times])
     best = comparison.entries[comparison.best]
     remarks = [
         _positive(best.evaluation),
+        *["svc has the rbf kernel."] * ("svc" in comparison.entries),
         *(f"Skipped {method}: {reason}." for method, reason in comparison.skipped.items()),
     ]
     header = ["method", *map(_score_name, SCORES), "fit s", "predict s"]

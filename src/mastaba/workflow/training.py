@@ -20,12 +20,13 @@ from mastaba.files.reading import TrainingTable, read_training_table
 from mastaba.files.source import Options, shown
 from mastaba.workflow.evaluation import Evaluation, defined, scored
 from mastaba.workflow.importance import importances, ranked
-from mastaba.workflow.methods import Recipe
+from mastaba.workflow.methods import METHODS, Recipe
 from mastaba.workflow.models import Sample
 from mastaba.workflow.trials import Trials, pooled
 
 _FITTING_SHARE = 0.8  # of a time budget; the rest is for scoring, importance and saving
 _SHORTEST_FIT = 0.01
+_MANY_FOR_EXACT = 200_000  # rows
 _LEAK_SHARE, _LEAK_SCORE = 0.6, 0.98
 
 
@@ -101,6 +102,9 @@ def train(
     trials = Trials(read_training_table(data, target, reading, n_jobs), recipe)
     if on_read:
         on_read(trials.table)
+    if METHODS[method].kernel and len(trials.codes) > _MANY_FOR_EXACT:
+        slow = f"{method} may take hours on {len(trials.codes):,} rows. The default method takes linear time."
+        warnings.warn(slow, stacklevel=2)
     deadline = None if time_budget is None else start + _FITTING_SHARE * time_budget
     if test is None:
         model, evaluation, tested_on = _hold_out_and_refit(trials, deadline)
@@ -146,7 +150,7 @@ def _fit_and_test(
             pass
         model = _fit_on_all(trials, deadline)
         evaluation = scored(model, rows)
-    return model, evaluation, f"{len(evaluation.truth):,} rows of {rows.source.name}"
+    return model, evaluation, f"{len(evaluation.truth):,} rows of {os.path.basename(rows.source.name)}"
 
 
 def _fit_on_all(trials: Trials, deadline: float | None) -> TableModel:
