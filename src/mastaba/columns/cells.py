@@ -52,12 +52,19 @@ class Column:
     def _codes(self) -> dict[str, int]:
         return {level: code for code, level in enumerate(self.levels)}
 
+    @cached_property
+    def _codes_of_numbers(self) -> dict[str, int]:
+        """Other readers turn the postcode 02139 into the number 2139."""
+        digits = {level: code for level, code in reversed(self._codes.items()) if level.isdigit()}
+        return {level.lstrip("0") or "0": code for level, code in digits.items()} | self._codes
+
     def value(self, cell: Any, row: int) -> float:
         """One cell as a number. `row` only places an error."""
         if cell is None or cell is pd.NA or cell is pd.NaT or (np.isscalar(cell) and cell != cell):
             return math.nan
         if self.kind == CATEGORY:
-            return self._codes.get(level_of(cell), len(self.levels))
+            codes = self._codes if isinstance(cell, str) else self._codes_of_numbers
+            return codes.get(level_of(cell), len(self.levels))
         try:
             if self.kind == DATE:
                 return _days(cell)

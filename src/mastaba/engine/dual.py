@@ -18,7 +18,7 @@ from mastaba.engine.arrays import Array
 from mastaba.engine.kernels import Kernel, Stored
 from mastaba.engine.newton import MOST_FREE_ROWS, newton_steps
 from mastaba.engine.pair_steps import extremes, intercept, pair_steps, undecided, working_set
-from mastaba.engine.threads import checkpoint, thread_map
+from mastaba.engine.threads import checkpoint
 
 WORKING_SET = 1024  # its block stays in cache, and a round still outweighs Python's overhead
 _ROUND_GAIN = 0.03  # a round shrinks its rows' gap to this share of the whole gap
@@ -46,9 +46,9 @@ class Problem(NamedTuple):
         return cls(y, np.where(y < 0, -cost, 0.0), np.where(y > 0, cost, 0.0), np.zeros(len(y)))
 
     @classmethod
-    def squared_hinge(cls, y: Array, cost: Array, offset: Array) -> "Problem":
-        """The SVM with a squared loss, which learns what `offset` gets wrong."""
-        return cls(y - offset, np.where(y < 0, -np.inf, 0.0), np.where(y > 0, np.inf, 0.0), 0.5 / cost)
+    def squared_hinge(cls, y: Array, ridge: Array, offset: Array | float = 0.0) -> "Problem":
+        """The SVM with a squared loss, where ridge = 1 / 2C. A row whose label is 0 takes no part."""
+        return cls(y - offset, np.where(y < 0, -np.inf, 0.0), np.where(y > 0, np.inf, 0.0), ridge)
 
 
 class Solution(NamedTuple):
@@ -56,6 +56,7 @@ class Solution(NamedTuple):
     intercept: float
     steps: int
     converged: bool
+    residual: Array
 
 
 @dataclass
@@ -86,17 +87,21 @@ def solve(
     threads: int = 1,
     cache_bytes: float = 0,
     max_steps: int = -1,
+    start: Solution | None = None,
 ) -> Solution:
     """Starts in the kernel's own precision, and finishes in float64 if rounding would show.
 
     It always ends: unconverged after `max_steps` pair steps, or a generous default, or once the gap is
-    lost in rounding. Raises OverflowError if the kernel is not finite.
+    lost in rounding. Raises OverflowError if the kernel is not finite. `start` solves the same problem
+    with narrower bounds.
     """
     if not np.isfinite(kernel.rounding()).all():
         raise OverflowError("the kernel is not finite")
     rows = len(kernel)
     limit = max_steps if max_steps >= 0 else max(_LEAST_STEP_LIMIT, _STEP_LIMIT_PER_ROW * rows)
     state = _Rows(problem.target.copy(), np.zeros(rows), problem.low, problem.high, problem.ridge)
+    if start is not None:
+        state.c, state.residual = start.coefficients.copy(), start.residual.copy()
     descent = _Descent(threads, cache_bytes, limit)
     converged = descent.run(kernel, state, tol)
     if kernel.dtype == np.float32 and not (converged and _rounding_is_small(kernel, problem, state, tol)):
@@ -107,17 +112,7 @@ def solve(
         converged = descent.run(kernel, state, tol)
     if not np.isfinite(state.residual).all():
         raise OverflowError("the kernel is not finite")
-    return Solution(state.c, intercept(*state.box), limit - descent.steps_left, converged)
-
-
-def solve_each(
-    kernel: Kernel, problems: list[Problem], tol: float, threads: int, cache_bytes: float
-) -> list[Solution]:
-    """Several problems on one kernel, which is computed only once if that pays and it fits."""
-    if Stored.pays(kernel, len(problems) * len(kernel) ** 2 / 2, cache_bytes):
-        kernel = Stored.of(kernel, threads)
-    inner_threads = threads if len(problems) == 1 else 1
-    return thread_map(lambda problem: solve(kernel, problem, tol, inner_threads), problems, threads)
+    return Solution(state.c, intercept(*state.box), limit - descent.steps_left, converged, state.residual)
 
 
 @dataclass

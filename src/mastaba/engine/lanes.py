@@ -209,9 +209,8 @@ def lane_count(_: Any, array: Any) -> Any:
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, Lanes(array.dtype).count)
 
 
-@intrinsic
-def greatest(_: Any, lanes: Any) -> Any:
-    """The largest lane."""
+def _folded(combine: Callable[..., Any]) -> Any:
+    """A function from lanes to one number, which combines their halves until one lane is left."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         rest = values[0]
@@ -220,10 +219,14 @@ def greatest(_: Any, lanes: Any) -> Any:
                 ir.Constant(ir.VectorType(cgutils.int32_t, half), list(range(at, at + half)))
                 for at in (0, half)
             )
-            rest = _larger(builder, *(builder.shuffle_vector(rest, rest, pick) for pick in picks))
+            rest = combine(builder, *(builder.shuffle_vector(rest, rest, pick) for pick in picks))
         return builder.extract_element(rest, cgutils.int32_t(0))
 
-    return lanes.dtype(lanes), lower
+    return intrinsic(lambda _, lanes: (lanes.dtype(lanes), lower))
+
+
+greatest = _folded(_larger)
+lane_total = _folded(lambda builder, a, b: builder.fadd(a, b))
 
 
 @intrinsic

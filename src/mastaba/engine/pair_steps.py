@@ -102,7 +102,7 @@ def intercept(residual: Array, c: Array, low: Array, high: Array) -> float:
     if count:
         return total / count
     top, bottom = extremes(residual, c, low, high)
-    return (top + bottom) / 2 if np.isfinite(top + bottom) else min(max(0.0, top), bottom)
+    return (top + bottom) / 2 if abs(top + bottom) < np.inf else min(max(0.0, top), bottom)
 
 
 @compiled

@@ -26,7 +26,8 @@ _NO_COLUMNS = np.empty(0, np.int32)
 class Formula(NamedTuple):
     """linear: x·y; poly: (γ x·y + coef0)^degree; sigmoid: tanh(γ x·y + coef0); rbf: exp(-γ ‖x − y‖²);
 
-    exponential: exp(-γ √(‖x − y‖² + coef0)); manhattan: exp(-γ ‖x − y‖₁), for dense rows only.
+    exponential: exp(-γ (√(‖x − y‖² + coef0) − √coef0)), which grows from Laplace's kernel towards the
+    Gaussian with coef0; manhattan: exp(-γ ‖x − y‖₁), for dense rows only.
     """
 
     kind: str

@@ -56,6 +56,20 @@ def checkpoint() -> None:
             raise CancelledError
 
 
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """After so long, the next `checkpoint` of this job raises CancelledError."""
+    outer, expired = getattr(_this_thread, "watched", ()), list[bool]()
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), expired.append, [True])
+    _this_thread.watched = (*outer, expired)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        _this_thread.watched = outer
+
+
 def thread_map(job: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
     """`job` on every item, in order. The caller works too, and the first failure stops the rest."""
     todo = list(items)

@@ -176,7 +176,7 @@ def _apply_formula(formula: Any, half_norms: Array, others: Array, panel: Array,
             distance = load(tile, at * lanes)
             if kind == EXPONENTIAL:
                 half_square = larger(own_norms + item(half_norms, item(others, at)) - distance, 0)
-                distance = root(multiply_add(half_square, 2, coef0))
+                distance = root(multiply_add(half_square, 2, coef0)) - coef0**0.5
             store(tile, at * lanes, exp2(distance * (-gamma * _LOG2_E)))
 
 

@@ -37,5 +37,5 @@ def row_values(formula: Formula, row: Tensor, vectors: Tensor) -> Tensor:
 
 def _of_distance(formula: Formula, distances: Tensor) -> Tensor:
     if formula.kind == "exponential":
-        distances = (distances + float(formula.coef0)).op("Sqrt")
+        distances = (distances + float(formula.coef0)).op("Sqrt") - float(formula.coef0) ** 0.5
     return (distances * -float(formula.gamma)).op("Exp")

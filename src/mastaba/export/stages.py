@@ -12,7 +12,6 @@ from mastaba.export.graph import Tensor
 from mastaba.export.kernels import kernel_values
 from mastaba.stages.base import Flow, Stage
 from mastaba.stages.curves import FARTHEST, Curves, Encode, Polygons
-from mastaba.stages.kernel_sum import KernelSum
 from mastaba.stages.linear import Linear
 from mastaba.stages.link import Link
 from mastaba.stages.pairs import PairSums, Votes
@@ -53,12 +52,6 @@ def _link(stage: Link, flow: Flow) -> Flow:
     edges = np.concatenate([[-np.inf], stage.bends, [np.inf]])
     reach = flow.scores.op("Unsqueeze", [2]).op("Max", edges[:-1]).op("Min", edges[1:])
     return flow._replace(scores=(reach * stage.slopes).sum(2) + stage.bias)
-
-
-@_write.register
-def _kernel_sum(stage: KernelSum, flow: Flow) -> Flow:
-    sums = kernel_values(stage.vectors, flow.features) @ stage.weights.astype(float)
-    return flow._replace(scores=sums + stage.intercept + flow.scores * float(stage.keep))
 
 
 @_write.register

@@ -59,14 +59,17 @@ def chunks(values: Matrix, made_width: int = 0) -> Iterator[Matrix]:
     )
 
 
+def flow_through(stages: Sequence[Stage], values: Matrix, threads: int) -> Flow:
+    flow = Flow(values, values)
+    for stage in stages:
+        flow = stage.apply(flow, threads)
+    return flow
+
+
 def score(stages: Sequence[Stage], values: Matrix, threads: int) -> Array:
     """The last stage's scores for every row."""
-    parts = []
-    for chunk in chunks(values, max(stage.made_width for stage in stages)):
-        flow = Flow(chunk, chunk)
-        for stage in stages:
-            flow = stage.apply(flow, threads)
-        parts.append(flow.scores)
+    widest = max(stage.made_width for stage in stages)
+    parts = [flow_through(stages, chunk, threads).scores for chunk in chunks(values, widest)]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 

@@ -12,7 +12,7 @@ from mastaba.engine.arrays import Array, Matrix, dense
 from mastaba.engine.jit import compiled
 from mastaba.engine.kernels import SINGLE_ROUNDING, Source, error_growth, suits_single
 from mastaba.engine.points import KINDS, Formula, Points, kernel_block, kernel_sum
-from mastaba.stages.base import Flow, Stage, Widths, added_scores, require, require_array
+from mastaba.stages.base import require, require_array
 
 _FEW_ROWS = 8  # fewer rows would leave most lanes empty, so the vectors take the lanes instead
 _MOST_DEGREE = 10_000
@@ -86,31 +86,6 @@ class Vectors:
             single = getattr(matrix, "dtype", None) == np.float32
             require_array("the vectors", matrix, np.float32 if single else np.float64, None, features)
         return int(matrix.shape[0])
-
-
-@dataclass(frozen=True)
-class KernelSum(Stage):
-    """The scores become K(features, vectors) @ weights + intercept + keep × the scores so far."""
-
-    vectors: Vectors
-    weights: Array
-    intercept: Array
-    keep: float
-
-    def apply(self, flow: Flow, threads: int) -> Flow:
-        everything = np.array([0, len(self.weights)])
-        sums = self.vectors.sums(
-            flow.features, self.weights, everything, self.vectors.matrix.dtype.type, threads
-        )
-        return Flow(flow.values, flow.features, sums[:, 0] + (self.intercept + self.keep * flow.scores))
-
-    def check(self, widths: Widths) -> Widths:
-        require_array("the intercept", self.intercept, np.float64, None)
-        require_array(
-            "the weights", self.weights, np.float32, self.vectors.check(widths.features), len(self.intercept)
-        )
-        require(np.isfinite(self.keep), "a level's share is not finite")
-        return added_scores(widths, len(self.intercept))
 
 
 @compiled

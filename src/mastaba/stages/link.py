@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mastaba.engine.arrays import Array
+from mastaba.engine.arrays import Array, dense
+from mastaba.engine.jit import compiled
 from mastaba.stages.base import Flow, Stage, Widths, require_array
-from mastaba.validation.calibration import fit_link, pieces
+from mastaba.validation.calibration import fit_link
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,7 @@ class Link(Stage):
         return cls(*fit_link(scores, codes, weights, with_bias, may_bend))
 
     def apply(self, flow: Flow, threads: int) -> Flow:
-        reach = pieces(flow.scores, self.bends)
-        logits = np.einsum("rsp,p->rs", reach, self.slopes) + self.bias
+        logits = _through(dense(flow.scores), dense(self.bends), dense(self.slopes)) + self.bias
         return Flow(flow.values, flow.features, logits)
 
     def check(self, widths: Widths) -> Widths:
@@ -33,3 +33,14 @@ class Link(Stage):
         require_array("the link's slopes", self.slopes, np.float64, len(self.bends) + 1)
         require_array("the link's bias", self.bias, np.float64, widths.scores)
         return widths
+
+
+@compiled
+def _through(scores: Array, bends: Array, slopes: Array) -> Array:
+    logits = np.zeros(scores.shape)
+    for piece in range(len(slopes)):
+        low, high = bends[piece - 1] if piece else -np.inf, bends[piece] if piece < len(bends) else np.inf
+        for row in range(len(scores)):
+            for score in range(scores.shape[1]):
+                logits[row, score] += slopes[piece] * min(max(scores[row, score], low), high)
+    return logits

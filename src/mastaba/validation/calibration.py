@@ -5,6 +5,7 @@ from scipy.optimize import minimize
 
 from mastaba.engine.arrays import Array
 
+NEVER = -1e9  # the logit of a class whose rows all weigh nothing
 _ROWS_PER_PIECE = 150  # of the rarer outcome; with fewer, a bend in the link is noise
 _MOST_PIECES = 5
 _LEAST_SLOPE = 1e-3  # per standard deviation: above zero, so that the link keeps the scores' order
@@ -17,6 +18,12 @@ def probabilities(logits: Array) -> Array:
         logits = np.hstack([np.zeros_like(logits), logits])
     shares = np.exp(logits - logits.max(1, keepdims=True))
     return shares / shares.sum(1, keepdims=True)
+
+
+def class_logits(totals: Array) -> Array:
+    """The logits that give every row the classes' shares of these total weights."""
+    logits = np.log(totals / totals.sum(), np.full(len(totals), NEVER), where=totals > 0)
+    return np.diff(logits) if len(totals) == 2 else logits
 
 
 def winners(scores: Array) -> Array:

@@ -8,6 +8,7 @@ from mastaba.engine.arrays import Array, Matrix, dense
 from mastaba.engine.jit import compiled, inner
 
 _BLOCK_CELLS = 1 << 18
+_LEAST_PER_CLASS = 5
 _COMMON_PATTERN = 20  # rows per distinct row, above which repeats are the table's nature
 
 
@@ -35,6 +36,16 @@ def positions(values: Matrix, codes: Array, seed: int) -> Array:
 def folds(values: Matrix, codes: Array, count: int, seed: int) -> Array:
     """Each row's fold, from 0 to `count` - 1."""
     return (positions(values, codes, seed) * count).astype(int)
+
+
+def lowest(places: Array, codes: Array, count: int) -> Array:
+    """The rows with the lowest places, in rising order. A class that they would miss gets a few more."""
+    rows = np.arange(len(places))
+    if count < len(places):
+        cut = np.partition(places, count - 1)[count - 1]
+        cuts = np.maximum(cut, _LEAST_PER_CLASS / np.maximum(np.bincount(codes), 1))
+        rows = np.flatnonzero(places <= cuts[codes])
+    return rows[np.lexsort((codes[rows], places[rows]))]
 
 
 def row_hashes(values: Matrix, seed: int) -> Array:

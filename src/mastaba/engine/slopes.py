@@ -1,0 +1,117 @@
+"""How a small SVM's cross-validated loss changes with its metric, ridge and softness.
+
+The SVM has a squared hinge loss, so its support vectors solve a linear system, (K + ridge) c = y - b.
+One more solve with the same matrix, u = (K + ridge)⁻¹ K v, where v is the loss's slope at the held rows'
+scores, gives the slope at every kernel value at once: (v - u) c'. See Chapelle, Vapnik, Bousquet and
+Mukherjee, "Choosing Multiple Parameters for Support Vector Machines".
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mastaba.engine.arrays import Array
+from mastaba.engine.jit import compiled
+from mastaba.engine.pair_steps import pair_steps
+from mastaba.engine.points import Formula, Points, kernel_block
+from mastaba.engine.threads import checkpoint
+
+_TOLERANCE, _STEPS_PER_ROW = 0.15, 10  # a slope needs no more than its sign and rough size
+_ADJOINT_TOLERANCE, _ADJOINT_STEPS_PER_ROW = 0.3, 4
+
+
+class Slopes(NamedTuple):
+    """Of the loss, by the logarithm of each setting."""
+
+    metric: Array  # by each feature's scale; or, in full, by E where the features become features @ (1 + E)
+    ridge: float
+    softness: float
+
+
+def loss_slopes(
+    features: Array,
+    signs: Array,
+    ridge: Array,
+    held: Array,
+    formula: Formula,
+    loss_slope: Callable[[Array], Array],
+    full: bool = False,
+) -> Slopes:
+    """`signs` is (targets, rows) of ±1, and `held` is a mask of (folds, rows) that holds each row once.
+
+    `loss_slope` maps the held-out scores, shaped as `signs`, to the loss's slope at each. γ must be 1.
+    """
+    points = Points(features, features.mean(0), np.float32, sparse=False)
+    every, rows = points.every, len(features)
+    block, held = kernel_block(formula, points, every, points, every, 1), held[:, None]
+    labels = signs * ~held
+    low, high = np.where(labels < 0, -np.inf, 0), np.where(labels > 0, np.inf, 0)
+    c = _solve_all(block, ridge, labels, low, high, np.full(labels.shape[:2], _TOLERANCE), _STEPS_PER_ROW)
+    free = c != 0
+    support, counts = np.flatnonzero(free.any((0, 1))), np.maximum(free.sum(2, keepdims=True), 1)
+    kernel, weights = block[support, :rows], c.reshape(-1, rows)[:, support].astype(np.float32)
+
+    sums = (weights @ kernel).reshape(c.shape)
+    intercepts = ((labels - ridge * c - sums) * free).sum(2, keepdims=True) / counts
+    intercepts = np.where(free.any(2, keepdims=True), intercepts, np.sign(labels.sum(2, keepdims=True)))
+    v = loss_slope(((sums + intercepts) * held).sum(0)) * held
+    v -= held * v.sum(2, keepdims=True) / np.maximum(held.sum(2, keepdims=True), 1)  # the intercept's part
+
+    pull = np.zeros(c.shape)
+    pull[..., support] = (v.reshape(-1, rows).astype(np.float32) @ kernel.T).reshape(*c.shape[:2], -1)
+    pull = (pull - (pull * free).sum(2, keepdims=True) / counts) * free
+    stops = _ADJOINT_TOLERANCE * np.sqrt((pull**2 / counts).sum(2))
+    room = np.where(free, np.inf, 0)
+    u = _solve_all(block, ridge, pull, -room, room, stops, _ADJOINT_STEPS_PER_ROW)
+
+    by_log_kernel = weights.T @ (v - u).reshape(-1, rows).astype(np.float32)
+    by_log_kernel *= kernel
+    by_log_kernel[np.arange(len(support)), support] = 0
+    centred, by_ridge = points.arrays[0].reshape(rows, -1), -float((u * c * ridge).sum())
+    if formula.kind == "manhattan":
+        return Slopes(
+            -_absolute_differences(by_log_kernel, centred[support], centred.T.copy()), by_ridge, 0.0
+        )
+    metric, softness = _exponential(by_log_kernel, kernel, centred[support], centred, formula.coef0, full)
+    return Slopes(metric, by_ridge, softness)
+
+
+def _solve_all(
+    block: Array, ridge: Array, targets: Array, low: Array, high: Array, stops: Array, steps: int
+) -> Array:
+    c = np.zeros(targets.shape)
+    for at in np.ndindex(stops.shape):
+        checkpoint()
+        pair_steps(block, ridge, targets[at], c[at], low[at], high[at], stops[at], steps * len(ridge))
+    return c
+
+
+def _exponential(
+    by_log_kernel: Array, kernel: Array, left: Array, right: Array, softness: float, full: bool
+) -> tuple[Array, float]:
+    """The slopes by the metric and the softness. Overwrites both matrices."""
+    ones, root = np.ones(len(right), np.float32), softness**0.5
+    total = float((by_log_kernel @ ones).sum())
+    distances = np.subtract(np.float32(root), np.log(kernel, kernel), kernel)  # the kernel is never quite 0
+    pairs = np.divide(by_log_kernel, distances, by_log_kernel)
+    by_left, by_right, pulled = pairs @ ones, ones[: len(left)] @ pairs, pairs @ right
+    if full:
+        cross = left.T @ pulled
+        metric = cross + cross.T - (left.T * by_left) @ left - (right.T * by_right) @ right
+    else:
+        metric = 2 * np.einsum("ij,ij->j", left, pulled) - by_left @ left**2 - by_right @ right**2
+    return metric.astype(float), (total * root - softness * float(by_left.sum())) / 2
+
+
+@compiled
+def _absolute_differences(pairs: Array, left: Array, right_columns: Array) -> Array:
+    """Per feature, the sum over all pairs of rows of the pair's weight times their difference."""
+    totals = np.zeros(left.shape[1])
+    for row in range(len(left)):
+        for feature in range(left.shape[1]):
+            total, value = np.float32(0), left[row, feature]
+            for other in range(pairs.shape[1]):
+                total += pairs[row, other] * abs(value - right_columns[feature, other])
+            totals[feature] += total
+    return totals

@@ -1,0 +1,48 @@
+"""What held-out rows say about some models' scores: how to blend them, and whether they beat chance."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from mastaba.engine.arrays import Array
+from mastaba.validation.calibration import probabilities
+
+_USUAL_FACTOR = 1.0  # for scores that aim at ±1. Each factor is held to it as firmly as by one row
+_MOST_CELLS = 200_000
+_LEAST_SHARE = 0.06  # a model with less is not worth its time at prediction
+_FEWEST_JUDGES = 40  # fewer rows cannot show that a model is useless
+_CHANCE = 2.0  # in standard errors
+
+
+def blend(scores: list[Array], codes: Array, weights: Array) -> Array:
+    """A factor per model, 0 or more, that makes the sum of their scores the likeliest logits."""
+    if len(scores) == 1 or not len(codes):
+        return np.full(len(scores), _USUAL_FACTOR)
+    rows, width = min(len(codes), _MOST_CELLS // scores[0].shape[1]), scores[0].shape[1]
+    design = np.column_stack([*(part[:rows].ravel() for part in scores), np.ones(rows * width)])
+    truth, weights = codes[:rows, None] == np.arange(max(width, 2)), weights[:rows] / weights[:rows].mean()
+    usual = np.append(np.full(len(scores), _USUAL_FACTOR), 0)  # the last factor is a bias
+
+    def loss(factors: Array) -> tuple[float, Array]:
+        shares, drift = probabilities((design @ factors).reshape(rows, width)), factors - usual
+        excess = ((shares - truth) * weights[:, None])[:, -width:]
+        value = drift @ drift / 2 - weights @ np.log(shares[truth] + 1e-300)
+        return value / rows, (excess.ravel() @ design + drift) / rows
+
+    def best(allowed: Array) -> Array:
+        bounds = [(1e-6, None) if on else (0, 0) for on in allowed] + [(None, None)]
+        start = usual * np.append(allowed, 0)
+        return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x[:-1]
+
+    factors = best(np.ones(len(scores), bool))
+    worthwhile = factors >= _LEAST_SHARE * factors.sum()
+    return factors if worthwhile.all() else best(worthwhile)
+
+
+def beats_chance(scores: Array, codes: Array, weights: Array) -> bool:
+    """Whether the scores go with the labels more than a shuffle's would."""
+    if len(scores) < _FEWEST_JUDGES:
+        return True
+    truth = codes[:, None] == np.arange(max(2, scores.shape[1]))[-scores.shape[1] :]
+    centred = [part - weights @ part / weights.sum() for part in (scores, truth)]
+    agreement = weights * (centred[0] * centred[1]).sum(1)
+    return bool(agreement.sum() > _CHANCE * np.sqrt((agreement**2).sum()))
