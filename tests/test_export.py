@@ -1,5 +1,6 @@
 import datetime as dt
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,9 +11,20 @@ import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from mastaba import SVC, GaussianPyramidSVC, InputError, PFWClassifier, PolygonSVC, TableModel, save
+from mastaba import (
+    SVC,
+    GaussianPyramidSVC,
+    InputError,
+    PFWClassifier,
+    PolygonSVC,
+    PyramidSVC,
+    TableModel,
+    save,
+)
 from mastaba.cli import main
 from mastaba.export import graph, to_onnx
+from mastaba.stages.cells import Cells
+from mastaba.stages.linear import Mix
 
 ESTIMATORS = [
     SVC(),
@@ -21,6 +33,7 @@ ESTIMATORS = [
     PFWClassifier("printed"),
     PolygonSVC(),
     GaussianPyramidSVC(),
+    PyramidSVC(effort="fast"),
 ]
 
 
@@ -50,7 +63,7 @@ def feed(X):
         return [X.toarray() if sp.issparse(X) else X.astype(float)]
     days = X.select_dtypes("datetime").apply(lambda cells: (cells - pd.Timestamp(0)) / pd.Timedelta(days=1))
     return [
-        cells.to_numpy(float) if cells.dtype.kind in "bif" else cells.fillna("").to_numpy(object)
+        cells.to_numpy(float) if cells.dtype.kind in "biuf" else cells.fillna("").to_numpy(object)
         for _, cells in X.assign(**days).items()
     ]
 
@@ -105,6 +118,29 @@ def test_a_column_far_from_zero_and_sparse_rows_and_a_weightless_class_agree():
 
 def test_a_model_that_ignores_its_columns_agrees():
     assert_agrees(PolygonSVC().fit(np.ones((90, 2)), np.arange(90) % 3 == 0), np.eye(2))
+    for classes in (2, 3):
+        constant = PyramidSVC(effort="fast").fit(np.ones((300, 2)), np.arange(300) % 7 % classes)
+        assert constant.settings_["levels"] == "none"
+        assert_agrees(constant, np.eye(2))
+
+
+@pytest.mark.parametrize(("kernel", "classes"), [("exponential", 2), ("manhattan", 2), ("exponential", 12)])
+def test_many_cells_agree_though_some_or_all_are_empty(kernel, classes):
+    X = np.random.default_rng(0).uniform(size=(3000, 3))
+    y = (np.clip(X[:, 0] + X[:, 1] - 0.7, 0, 0.599) / 0.6 * classes).astype(int)
+    model = PyramidSVC(effort="fast", kernel=kernel, cell_size=100, polygons=False).fit(X[:2000], y[:2000])
+    *encoder, cells, link = model.stages_
+    assert isinstance(cells, Cells)
+    assert isinstance(encoder[-1], Mix) == (kernel == "exponential")
+    assert 0 < np.count_nonzero(np.diff(cells.edges)) < cells.tree.cells
+    assert_agrees(model, X[2000:])
+    emptied = replace(cells, edges=0 * cells.edges, vectors=cells.vectors[:0], weights=cells.weights[:0])
+    model.stages_ = (*encoder, emptied, link)
+    assert_agrees(model, X[2000:])
+
+
+def test_the_default_pyramid_agrees():
+    assert_agrees(PyramidSVC(cell_size=200).fit(*table(900, 3)), table(300, 3, seed=1)[0])
 
 
 @pytest.mark.parametrize(

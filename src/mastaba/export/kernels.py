@@ -1,5 +1,7 @@
 """Kernel values as ONNX operators."""
 
+from typing import Any
+
 import numpy as np
 
 from mastaba.engine.arrays import dense
@@ -16,7 +18,8 @@ def kernel_values(vectors: Vectors, features: Tensor) -> Tensor:
     matrix = dense(vectors.matrix, vectors.matrix.dtype)
     stored = graph.constant(matrix).cast(float)
     if formula.kind == "manhattan":
-        return graph.in_blocks(features, 1, lambda row: row_values(formula, row, stored))
+        columns = stored.op("Transpose")
+        return graph.in_blocks(features, 1, lambda row: row_values(formula, row, columns))
     if formula.kind in BY_DISTANCE:
         centre = graph.constant(middle(matrix) if count else np.zeros(width)).cast(float)
         features, stored = features - centre, stored - centre  # or the norms would drown the distances
@@ -29,13 +32,14 @@ def kernel_values(vectors: Vectors, features: Tensor) -> Tensor:
     return inner.op("Pow", float(formula.degree)) if formula.kind == "poly" else inner.op("Tanh")
 
 
-def row_values(formula: Formula, row: Tensor, vectors: Tensor) -> Tensor:
-    """K(row, vectors) for a single row and a kernel of distance."""
-    distances = (vectors - row).op("ReduceL1" if formula.kind == "manhattan" else "ReduceSumSquare", [1])
-    return _of_distance(formula, distances.op("Transpose"))
+def row_values(formula: Formula, row: Tensor, columns: Tensor, dtype: Any = float) -> Tensor:
+    """K(row, vectors) for a single row and a kernel of distance. The vectors lie on their side."""
+    apart = columns - row.op("Transpose").cast(dtype)
+    distances = (apart.op("Abs") if formula.kind == "manhattan" else apart * apart).sum(0, keep=True)
+    return _of_distance(formula, distances, np.dtype(dtype).type).cast(float)
 
 
-def _of_distance(formula: Formula, distances: Tensor) -> Tensor:
+def _of_distance(formula: Formula, distances: Tensor, number: Any = float) -> Tensor:
     if formula.kind == "exponential":
-        distances = (distances + float(formula.coef0)).op("Sqrt") - float(formula.coef0) ** 0.5
-    return (distances * -float(formula.gamma)).op("Exp")
+        distances = (distances + number(formula.coef0)).op("Sqrt") - number(formula.coef0**0.5)
+    return (distances * number(-formula.gamma)).op("Exp")

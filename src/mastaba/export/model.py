@@ -20,7 +20,6 @@ from mastaba.export.graph import IR_VERSION, OPSET, Graph, Tensor, typed
 from mastaba.export.stages import through, votes
 from mastaba.files.output import replacing
 from mastaba.stages.base import Flow
-from mastaba.stages.link import Link
 from mastaba.version import __version__
 
 _BLOCK_ROWS = 128
@@ -40,7 +39,7 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     estimator, plan, labels = table.estimator_, table.plan_, _labels(table.classes_)
     if not isinstance(estimator, StagedClassifier) or callable(getattr(estimator, "kernel", None)):
         raise InputError("Only mastaba's own estimators, with its own kernels, can be exported.")
-    by_column, calibrated = plan.named or not plan.all_numbers, isinstance(estimator.stages_[-1], Link)
+    by_column, calibrated = plan.named or not plan.all_numbers, table.has_probabilities
     inputs = [name or _unused("column", plan.names) for name in plan.names] if by_column else ["X"]
     outputs = [_unused(name, inputs) for name in ("label", "probabilities" if calibrated else "scores")]
     by_pair = not calibrated and getattr(model, "decision_function_shape", "") == "ovo" and len(labels) > 2
@@ -83,7 +82,7 @@ def _answers(table: TableModel, values: Tensor, by_pair: bool) -> Tensor:
     scores = merits = through(estimator.stages_[1:], first).scores
     if classes == 2:
         merits = scores.op("Pad", [0, 1, 0, 0])
-    if isinstance(estimator.stages_[-1], Link):
+    if table.has_probabilities:
         scores = merits.op("Softmax", axis=1)
         merits = merits if table.decision_weights_ is None else scores * table.decision_weights_
     elif isinstance(estimator, SVC) and not estimator.break_ties:

@@ -1,4 +1,4 @@
-"""Each stage as ONNX operators, in double precision."""
+"""Each stage as ONNX operators. Doubles pass between them."""
 
 from collections.abc import Sequence
 from functools import singledispatch
@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from mastaba.errors import InputError
+from mastaba.export.cells import cell_scores
 from mastaba.export.graph import Tensor
 from mastaba.export.kernels import kernel_values
 from mastaba.stages.base import Flow, Stage
+from mastaba.stages.cells import Cells
 from mastaba.stages.curves import FARTHEST, Curves, Encode, Polygons
-from mastaba.stages.linear import Linear
+from mastaba.stages.linear import Linear, Mix
 from mastaba.stages.link import Link
 from mastaba.stages.pairs import PairSums, Votes
-from mastaba.stages.profiles import EMPTY_SCORE, FARTHEST_Z, TIE_WEIGHT, Profiles
+from mastaba.stages.profiles import EMPTY_SCORE, FARTHEST_Z, SAWTOOTH_JUMP, TIE_WEIGHT, Profiles
 
 
 def through(stages: Sequence[Stage], flow: Flow) -> Flow:
@@ -33,8 +35,21 @@ def _write(stage: Stage, flow: Flow) -> Flow:
 @_write.register
 def _encode(stage: Encode, flow: Flow) -> Flow:
     features = _curves(stage.curves, flow.values)
-    rounded = features.cast(np.float32).cast(float) if stage.single_precision else features
-    return flow._replace(features=rounded)
+    return flow._replace(features=_rounded(features) if stage.single_precision else features)
+
+
+@_write.register
+def _mix(stage: Mix, flow: Flow) -> Flow:
+    return flow._replace(features=_rounded(_rounded(flow.features) @ stage.matrix))
+
+
+@_write.register
+def _cells(stage: Cells, flow: Flow) -> Flow:
+    return flow._replace(scores=cell_scores(stage, _rounded(flow.features)) + flow.scores)
+
+
+def _rounded(features: Tensor) -> Tensor:
+    return features.cast(np.float32).cast(float)
 
 
 @_write.register
@@ -98,7 +113,7 @@ def _pairs_of_each(classes: int) -> tuple[Any, Any]:
 def _profiles(stage: Profiles, flow: Flow) -> Flow:
     cells = flow.features.op("Unsqueeze", [1])
     z = (cells - stage.means).op("Abs") / np.maximum(stage.deviations, 1e-300)
-    slope = (z <= 2.0).pick(2.0 - z, 3.0 - z) if stage.printed else (3.0 - z) / 2.0
+    slope = (z <= SAWTOOTH_JUMP).pick(2.0 - z, 3.0 - z) if stage.printed else (3.0 - z) / 2.0
     inside = (z < 3.0) & (cells >= stage.lows) & (cells <= stage.highs)
     degrees = inside.pick((z <= 1.0).pick(1.0, slope), 0.0)
     known = z.known().cast(float).sum(2)
