@@ -120,6 +120,14 @@ def test_steps_and_spikes_are_caught():
     assert accuracy(np.c_[x, rng.random(8000)], (x == 0.4321) | (x > 0.8)) > 0.99
 
 
+@pytest.mark.parametrize("spelling", [np.array(["open", "closed"]), np.array([0.0, 1.0])])
+def test_a_column_that_separates_the_classes_is_never_flattened(spelling):
+    for seed in range(25):
+        frame, y = mixed(400, seed, classes=3)
+        frame["leak"] = spelling[y // 2]
+        assert PolygonSVC().fit(frame[:160], y[:160] // 2).score(frame[160:], y[160:] // 2) == 1, seed
+
+
 def test_a_gap_is_a_value_of_its_own():
     X = np.random.default_rng(0).normal(size=(1000, 3))
     X[X[:, 1] > 0.5, 1] = np.nan

@@ -16,6 +16,7 @@ from mastaba.engine.primal import Descent
 _STRENGTHS = np.append(0.02 * 3.0 ** np.arange(15), 1e8)  # for λ and μ, in rows; the last leaves nothing
 _FREE = 1e-3  # the ridge on what is meant to have none
 _LEAST_NOISE = 1e-3
+_SEPARATED = 0.2  # a mean slack below this means that the classes are all but apart
 # A head start for stiff polygons: among hundreds of noise columns, some always look bent.
 _DOUBT = np.minimum(np.log(_STRENGTHS), 8) / 4
 _LANES = len(_STRENGTHS)
@@ -44,7 +45,7 @@ class Smoother:
     def adapt(self, descent: Descent) -> None:
         """Fits the penalty and the preconditioner to where the descent stands."""
         hats, residuals = self.hats, descent.residuals
-        count, first, second = hats.moments(descent.active_costs(), self.threads, 3).T
+        count, first, second = hats.moments(_supporting_costs(descent), self.threads, 3).T
         beside = first - second  # with `diagonal`, each column's block of the loss's Hessian
         diagonal = count - first - beside
         diagonal[1:] += second[:-1]
@@ -73,6 +74,17 @@ class Smoother:
         self.links[:-1] = strengths * hats.links[:-1]
         self.ridges[:-1] = np.where(np.repeat(hats.ordered, lengths), _FREE, strengths)
         self.ridges[hats.starts[1:] - 1] = slope_ridges[pooled]
+
+
+def _supporting_costs(descent: Descent) -> Array:
+    """The costs of the rows that hold the polygons in place.
+
+    Once the classes are apart, a whole class can lie just past the margin. Were those rows left out, the
+    column that separates them would look useless, and be flattened.
+    """
+    active = descent.active_costs()
+    reach = 1 - descent.residuals @ descent.targets / (active.sum() or 1) / _SEPARATED
+    return descent.costs * (descent.scores * descent.targets < 1 + reach) if reach > 0 else active
 
 
 @compiled

@@ -15,13 +15,13 @@ from mastaba.estimators.polygon_fit import Fitted, PolygonProblem
 from mastaba.stages.base import require, require_array, score
 from mastaba.stages.curves import Curve, Curves, Polygons
 from mastaba.stages.link import Link
-from mastaba.validation.calibration import pieces
+from mastaba.validation.blending import beats_chance
+from mastaba.validation.calibration import NEVER, class_logits, pieces
 from mastaba.validation.splits import positions
 
 _FOLDS = 5
 _ENOUGH_HELD, _MOST_HELD = 2000, 50_000  # rows for the probabilities; a small table gives several folds
 _FEWEST_FOR_BIAS = 100  # with fewer rows, the SVM's own threshold is the better one
-_NEVER = -1e9  # the score of a class whose rows all weigh nothing
 
 
 class PolygonSVC(TableClassifier):
@@ -65,20 +65,21 @@ class PolygonSVC(TableClassifier):
         problem = PolygonProblem(self.plan_, rows, len(self.classes_), thread_count(self.n_jobs))
         held, scores, draft = _held_out_scores(problem, rows, seed_of(self.random_state))
         announce("Polygons", 1, 2)
-        if problem.beats_chance(held, scores):
+        totals = np.bincount(rows.codes, rows.weights, len(self.classes_))
+        if beats_chance(scores, rows.codes[held], rows.weights[held]):
             enough = len(held) >= _FEWEST_FOR_BIAS
             fitted = problem.fit(start=draft if enough else None)
             polygons, spreads = problem.stage(fitted), problem.spreads(fitted)
             shift, link = _calibration(scores, rows.codes[held], rows.weights[held], enough)
-            intercept = polygons.intercept + shift
+            curves, intercept = polygons.curves, polygons.intercept + shift
+            if len(totals) > 2:
+                intercept[totals == 0] = NEVER
         else:
-            polygons, spreads = problem.constant(), np.zeros(self.n_features_in_)
-            intercept = _class_logits(rows, len(self.classes_))
+            intercept, spreads = class_logits(totals), np.zeros(self.n_features_in_)
+            curves = Curves.of([], len(intercept))
             link = Link(np.empty(0), np.ones(1), np.zeros(len(intercept)))
-        if len(self.classes_) > 2:
-            intercept[np.bincount(rows.codes, minlength=len(self.classes_)) == 0] = _NEVER
         self.feature_importances_ = spreads / (spreads.sum() or 1)
-        self.stages_ = (Polygons(polygons.curves, intercept), link)
+        self.stages_ = (Polygons(curves, intercept), link)
         announce("Polygons", 2, 2)
         return self
 
@@ -154,12 +155,6 @@ def _calibration(scores: Array, codes: Array, weights: Array, may_shift: bool) -
     shift = (pieces(logits[:1], logits[1:]) - pieces(zero, logits[1:])) @ (1 / link.slopes)
     bends = link.bends + shift
     return shift, Link(bends, link.slopes, -pieces(zero, bends) @ link.slopes)
-
-
-def _class_logits(rows: Rows, classes: int) -> Array:
-    """The scores that give every row the classes' shares of the training rows."""
-    logits = np.log(np.bincount(rows.codes, rows.weights, classes) / rows.weights.sum() + 1e-12)
-    return np.diff(logits) if classes == 2 else logits
 
 
 def _knot_labels(column: Column, curve: Curve) -> pd.Index:

@@ -27,8 +27,6 @@ _STEP_TOLERANCE = 1e-4
 _SETTLED = 0.005  # a round that changes the loss by a smaller share is the last
 _GAP_DOUBT = 5  # a gap in this many rows keeps half of its effect
 _FLAT = 1e-3  # a polygon that spans less is left out
-_FEWEST_JUDGES = 40  # fewer held-out rows cannot show that the polygons are useless
-_CHANCE = 2.0  # in standard errors
 # A polygon goes on past the data if a line explains this much of it, and is at least this steep and long.
 _STRAIGHT, _STEEP, _LONG = 0.97, 0.1, 10
 
@@ -87,20 +85,6 @@ class PolygonProblem:
             solved = thread_map(solve, range(count), threads)
         weights, heights, scores = map(np.column_stack, zip(*solved, strict=True))
         return Fitted(weights, heights, masses, scores)
-
-    def beats_chance(self, held: Array, scores: Array) -> bool:
-        """Whether the `scores` of the rows `held` go with their labels more than a shuffle's would."""
-        if len(scores) < _FEWEST_JUDGES:
-            return True
-        costs, targets = self.costs[held, None], self.targets[held]
-        centred = [part - (costs * part).sum(0) / costs.sum() for part in (scores, targets)]
-        agreement = (costs * centred[0] * centred[1]).sum(1)
-        return bool(agreement.sum() > _CHANCE * np.sqrt((agreement**2).sum()))
-
-    def constant(self) -> Polygons:
-        """The stage that ignores every column."""
-        intercept = np.average(self.targets, axis=0, weights=self.costs)
-        return Polygons(Curves.of([], len(intercept)), intercept)
 
     def stage(self, fitted: Fitted) -> Polygons:
         curves = []
