@@ -1,16 +1,20 @@
 import os
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
 
+import mastaba
 from mastaba import SVC, InputError, PFWClassifier, TableModel, load
 from mastaba.files import delimited
 from mastaba.files.source import TableWarning
 from mastaba.workflow import comparison
+from mastaba.workflow import training as training_module
 from mastaba.workflow.evaluation import evaluate
 from mastaba.workflow.explanation import explain
 from mastaba.workflow.prediction import predict
@@ -30,6 +34,36 @@ def test_the_saved_model_has_learned_from_every_row(customers, model_path):
     features = customers[["area", "joined", "months", "plan", "spend"]]
     whole = TableModel(PFWClassifier()).fit(features, customers.churned)
     np.testing.assert_allclose(load(model_path).predict_proba(customers), whole.predict_proba(features))
+
+
+def test_a_metric_moves_the_saved_threshold(make_customers):
+    old, new = (make_customers(1500, seed) for seed in (1, 2))
+    for table in old, new:
+        table["churned"] = (table.churned == "yes") & (table.index % 4 == 0)
+    plain, tuned = (train(old, "churned", method="polygon", metric=m) for m in (None, "balanced-accuracy"))
+    for result in (lambda t: t.evaluation), (lambda t: evaluate(t.model, new)):
+        assert result(tuned).metrics["balanced_accuracy"] > result(plain).metrics["balanced_accuracy"] + 0.15
+
+
+@pytest.mark.parametrize("metric", [None, "f1"])
+def test_the_fits_share_a_time_budget(metric, make_customers, monkeypatch):
+    clock, budgets = [0.0], []
+
+    class Slow(LogisticRegression):
+        def __init__(self, time_budget=None):
+            super().__init__()
+            self.time_budget = time_budget
+
+        def fit(self, X, y):
+            budgets.append(self.time_budget)
+            clock[0] += self.time_budget
+            return super().fit(X, y)
+
+    monkeypatch.setattr(mastaba, "PyramidSVC", Slow, raising=False)
+    monkeypatch.setattr(training_module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    train(make_customers(1500, 0), "churned", time_budget=60, metric=metric)
+    assert len(budgets) == (3 if metric else 2)
+    assert 40 < sum(budgets) < 60
 
 
 def test_a_leaking_column_stands_out(customers):

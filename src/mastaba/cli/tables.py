@@ -66,7 +66,11 @@ def train(
     if output is None:
         terminal.warn("The model was not saved. Pass -o MODEL to keep it.")
     else:
-        terminal.tell(f"Saved {output}, fitted on all {len(result.table.labels):,} rows.")
+        rows = f"{len(result.table.labels):,} rows"
+        rows = (
+            f"as many of the {rows} as time allowed" if time_budget and method == "pyramid" else f"all {rows}"
+        )
+        terminal.tell(f"Saved {output}, fitted on {rows}.")
 
 
 @reads_table()

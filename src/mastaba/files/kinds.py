@@ -15,7 +15,6 @@ from mastaba.files.source import Block, Cells, Source, flags, holds, is_text, li
 from mastaba.files.spelling import Speller, Stray
 
 ID = "ID"
-_BOOLEANS = {"true", "false"}
 _SAMPLE_CELLS = 2000
 _FEW_VALUES = 12  # a scale or a code has no more, and a measurement has
 _FEW_WORDS = 5
@@ -63,9 +62,9 @@ def categories(speller: Speller, cells: Cells, name: str, labels: bool = False) 
     gaps = words.gap_words(spellings, speller.missing, labels)
     if (
         not (labels or speller.options.keep_case)
-        and {w.lower() for w in spellings if w not in gaps} <= _BOOLEANS
+        and {w.lower() for w in spellings if w not in gaps} <= words.BOOLEANS
     ):
-        spellings = [word if word in gaps else word.capitalize() for word in spellings]  # as Parquet's are
+        spellings = [word if word in gaps else word.capitalize() for word in spellings]
     counts: dict[str, int] = {}
     for word, count in zip(spellings, np.bincount(codes).tolist(), strict=True):
         if word not in gaps:

@@ -19,6 +19,7 @@ from mastaba.files.spelling import Speller
 
 UNKNOWN = -1  # the code of a label that the model has never seen
 _EXAMPLES = 1000  # unseen words that are counted by name, so that memory does not grow with them
+_RESPELT_SHOWN = 5
 _DAY = np.timedelta64(1, "D")
 
 
@@ -189,8 +190,10 @@ class Matcher:
         codes = [vocabulary.index(word) for word in spellings]
         known = list(vocabulary.known)
         for word, code in zip(spellings, codes, strict=True):
-            if code is not None and word != known[code] and len(self._respelt.get(name, ())) < 5:
-                self._respelt.setdefault(name, {})[word] = known[code]
+            if code is not None and word != known[code] and word.lower() not in words.BOOLEANS:
+                respelt = self._respelt.setdefault(name, {})
+                if len(respelt) < _RESPELT_SHOWN:
+                    respelt[word] = known[code]
         return np.array([UNKNOWN if code is None else code for code in codes])
 
     def _sparse(self, block: Block) -> Matrix:

@@ -18,6 +18,7 @@ GAPS = frozenset(
 # These are values in a column of text: a garage may be "None", and a grade "-".
 _DASHES = {"-", "--", "---", "–", "—", ".", ".."}
 NUMBER_GAPS = GAPS | _DASHES | {"none", "nil", "missing", "(blank)", "n.a", "n/d", "#n/a n/a", "0000-00-00"}
+BOOLEANS = {"true", "false"}  # in any case, these are read as Python and Parquet spell them
 TRUTHS = {
     **dict.fromkeys(("true", "yes", "t", "y", "on", "1", "wahr", "vrai", "verdadero"), True),
     **dict.fromkeys(("false", "no", "f", "n", "off", "0", "falsch", "faux", "falso"), False),

@@ -132,12 +132,12 @@ def _hold_out_and_refit(trials: Trials, deadline: float | None) -> tuple[TableMo
     turns, parts, announce = trials.turns(), [], announcer()
     for done, (kept, held) in enumerate(turns):
         announce("Fitting, with rows held out", done, len(turns))
-        later = sum(len(rows) for rows, _ in turns[done + 1 :]) + len(trials.codes)
-        budget = _budget(trials, deadline, len(kept) / (len(kept) + later))
-        parts.append(trials.score(trials.fit(kept, time_budget=budget), held))
+        fits = (len(turns) - done) * _fits(trials, len(kept)) + 1
+        parts.append(trials.score(trials.fit(kept, time_budget=_budget(deadline, fits)), held))
     evaluation = pooled(parts)
     how = f"{len(evaluation.truth):,} held-out rows" + f", in {len(turns)} folds" * (len(turns) > 1)
-    return _fit_on_all(trials, deadline), evaluation, how
+    announce(f"Fitting on all {len(trials.codes):,} rows", 0, 1)
+    return trials.fit_tuned_on(evaluation, _budget(deadline, 1)), evaluation, how
 
 
 def _fit_and_test(
@@ -148,19 +148,17 @@ def _fit_and_test(
     with matched(test, layout, replace(options, ids=(), drop=()), job.target) as rows:
         for _ in rows.again(job.target):  # so that a bad cell is refused before a long fit
             pass
-        model = _fit_on_all(trials, deadline)
+        announcer()(f"Fitting on all {len(trials.codes):,} rows", 0, 1)
+        model = trials.fit(time_budget=_budget(deadline, _fits(trials, len(trials.codes))))
         evaluation = scored(model, rows)
     return model, evaluation, f"{len(evaluation.truth):,} rows of {os.path.basename(rows.source.name)}"
 
 
-def _fit_on_all(trials: Trials, deadline: float | None) -> TableModel:
-    announcer()(f"Fitting on all {len(trials.codes):,} rows", 0, 1)
-    return trials.fit(time_budget=_budget(trials, deadline, 1))
+def _fits(trials: Trials, rows: int) -> int:
+    """How often a TableModel of so many rows fits its estimator."""
+    return 1 + (turn_count(rows) if trials.recipe.metric else 0)
 
 
-def _budget(trials: Trials, deadline: float | None, share: float) -> float | None:
-    """Seconds for each fit of the estimator in a TableModel that may use this share of the time left."""
-    if deadline is None:
-        return None
-    fits = 1 + (turn_count(len(trials.codes)) if trials.recipe.metric else 0)
-    return max(_SHORTEST_FIT, (deadline - time.monotonic()) * share / fits)
+def _budget(deadline: float | None, fits: int) -> float | None:
+    """Seconds for each of the fits that are still to come."""
+    return None if deadline is None else max(_SHORTEST_FIT, (deadline - time.monotonic()) / fits)

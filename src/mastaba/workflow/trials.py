@@ -9,6 +9,7 @@ from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array
 from mastaba.estimators.table_model import TableModel, held_out_turns, positive_index, rows_of
 from mastaba.files.reading import TrainingTable
+from mastaba.validation.metrics import decision_weights
 from mastaba.workflow.evaluation import Evaluation
 from mastaba.workflow.methods import Recipe
 from mastaba.workflow.models import Sample, sample_rows
@@ -40,6 +41,14 @@ class Trials:
         features, labels = self.table.features, self.table.labels
         model.fit(*((features, labels) if rows is None else (rows_of(features, rows), labels[rows])))
         model.job_ = self.table.job
+        return model
+
+    def fit_tuned_on(self, held_out: Evaluation, time_budget: float | None) -> TableModel:
+        """On all rows. The threshold comes from predictions that are already made, which saves a fit."""
+        model = replace(self, recipe=replace(self.recipe, metric=None)).fit(time_budget=time_budget)
+        if metric := self.recipe.metric:
+            model.metric = metric
+            model.decision_weights_ = decision_weights(held_out.truth, held_out.scores, metric, self.positive)
         return model
 
     def score(self, model: TableModel, rows: Array) -> Evaluation:
