@@ -88,6 +88,17 @@ def test_standard_input_may_be_compressed(customers, monkeypatch):
     assert read_table("-").spend.tolist() == customers.spend.tolist()
 
 
+def test_open_files_and_odd_dataframes_are_read():
+    assert read_table(io.StringIO("a;b\né;1,5\n")).iloc[0].tolist() == ["é", 1.5]
+    table = read_table(pd.DataFrame({"band": pd.cut([1, 9], [0, 5, 10]), "mixed": [1, "2"]}))
+    assert table.to_dict("list") == {"band": ["(0, 5]", "(5, 10]"], "mixed": [1, 2]}
+
+
+def test_a_blank_line_in_one_column_is_counted(write):
+    with pytest.warns(TableWarning, match="1 empty row"):
+        assert read_table(write("a\n1\n\n2\n")).a.tolist() == [1, 2]
+
+
 def test_json_records_may_differ_and_nest(write):
     table = read_table(write('{"a": 1, "b": {"c": true}}\n{"d": "x", "a": null, "b": {"c": false}}\n'))
     assert table.astype(object).fillna("gap").to_dict("list") == {

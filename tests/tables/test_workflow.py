@@ -113,6 +113,20 @@ def test_predict_matches_columns_by_name(customers, model_path, write):
         predict(model_path, customers.drop(columns=["spend", "months"]))
 
 
+def test_predictions_line_up_with_a_dataframe(customers, model_path):
+    table = customers[::-3].astype(str)
+    table.iloc[1] = ""
+    assert predict(model_path, table).customer_id.to_dict() == table.customer_id.to_dict()
+
+
+def test_yes_is_a_number_only_in_a_column_of_zeros_and_ones(customers, model_path):
+    table = customers.assign(months=(customers.months > 30) * 1)
+    model, spelt = train(table, "churned", method="pfw").model, table.months.map({0: "No", 1: "Yes"})
+    pd.testing.assert_frame_equal(predict(model, table.assign(months=spelt)), predict(model, table))
+    with pytest.raises(InputError, match="'months' held numbers"):
+        predict(model_path, table.assign(months=spelt))
+
+
 def test_predict_reports_the_share_of_unseen_categories(customers, model_path):
     customers.loc[:49, "plan"] = "Team"
     with pytest.warns(TableWarning, match=r"'plan', 25\.0% of the rows .* 'Team'"):

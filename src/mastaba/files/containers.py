@@ -37,7 +37,7 @@ def open_parquet(source: Source, path: Path) -> None:
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             raise source.error(f"It is a damaged Parquet file: {error}") from None
 
-    source.form, source.place = "Parquet", "row {}".format
+    source.form, source.place, source.typed = "Parquet", "row {}".format, True
     source.name_columns(next(batches()))
     source.blocks = lambda: _numbered(islice(batches(), 1, None), 1)
 
@@ -45,7 +45,7 @@ def open_parquet(source: Source, path: Path) -> None:
 def from_frame(data: Any) -> Source:
     frame = as_table(data)
     frame = pd.DataFrame(frame.toarray() if hasattr(frame, "toarray") else frame)
-    source = Source("the table", "DataFrame", place="row {}".format)
+    source = Source("the table", "DataFrame", place="row {}".format, typed=True)
     source.header = not isinstance(frame.columns, pd.RangeIndex)
     source.name_columns([str(name if source.header else name + 1) for name in frame.columns])
     columns = [_from_series(cells) for _, cells in frame.items()]
@@ -126,9 +126,9 @@ def _plain(cells: Cells) -> Cells:
 def _from_series(cells: pd.Series) -> Cells:
     try:
         converted = pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # numbers beside text
+        return _plain(converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted]))
+    except (pa.ArrowException, OverflowError):  # numbers beside text, or intervals
         return _texts(cells.astype(object).where(cells.notna(), None))
-    return _plain(converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted]))
 
 
 def _texts(cells: Iterable[Any]) -> Cells:

@@ -135,7 +135,8 @@ class _Text:
     def place(self, number: int) -> str:
         """The line of a row. Counting lines as they are read would slow every file that has no fault."""
         width = len(self.source.names)
-        lines = (line for line, _, cells in self.records() if line > self.lines_above and len(cells) == width)
+        rows = (line for line, _, cells in self.records() if (len(cells) or 1) == width)
+        lines = (line for line in rows if line > self.lines_above)
         return f"line {next(islice(lines, number, None), '?')}"
 
     def blocks(self) -> Iterator[Block]:
@@ -163,6 +164,7 @@ class _Text:
                     pyarrow.csv.ParseOptions(
                         delimiter=separator,
                         newlines_in_values=True,
+                        ignore_empty_lines=len(names) > 1,  # in one column, they are rows to be counted
                         invalid_row_handler=lambda row: (
                             "skip" if _is_filler(row.text, separator) else "error"
                         ),

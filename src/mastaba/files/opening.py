@@ -1,8 +1,9 @@
-"""From a path, standard input or a DataFrame to a `Source`. The content decides the format, not the name."""
+"""From a path, a stream or a DataFrame to a `Source`. The content decides the format, not the name."""
 
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import math
 import os
@@ -42,10 +43,12 @@ def opened(
 ) -> Iterator[tuple[Source, Options]]:
     """`names` are columns that it should have, and `header` is the guess where its rows do not tell."""
     expected = Expected(names, header)
-    if not isinstance(data, str | os.PathLike):
+    stream = sys.stdin.buffer if isinstance(data, str) and data == "-" else data
+    if not isinstance(data, str | os.PathLike | io.IOBase):
         yield containers.from_frame(data), replace(options, keep_case=True)
         return
-    source = Source("standard input" if data == "-" else os.fspath(data))
+    name = "the stream" if isinstance(data, io.IOBase) else os.fspath(data)
+    source = Source("standard input" if name == "-" else name)
     with ExitStack() as cleanup:
 
         def spooled(parts: Iterable[bytes]) -> Path:
@@ -55,10 +58,10 @@ def opened(
                 file.writelines(parts)
             return copy
 
-        if data == "-":
-            path = spooled(_parts(sys.stdin.buffer))
-        elif not (path := Path(data)).is_file():
-            path = spooled(_parts(cleanup.enter_context(open(data, "rb"))))
+        if hasattr(stream, "read"):
+            path = spooled(part.encode() if isinstance(part, str) else part for part in _parts(stream))
+        elif not (path := Path(name)).is_file():
+            path = spooled(_parts(cleanup.enter_context(open(name, "rb"))))
         _choose_reader(source, _unpacked(source, path, spooled), options, expected, spooled)
         yield source, options
 

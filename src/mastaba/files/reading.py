@@ -49,7 +49,7 @@ class TrainingTable:
 
 
 def read_table(data: Any, target: str | None = None, **options: Any) -> pd.DataFrame:
-    """A file (or "-" for standard input) as a DataFrame of numbers, dates and categories.
+    """A path, an open file or "-" for standard input, as a DataFrame of numbers, dates and categories.
 
     IDs, and the labels in `target`, keep their spelling. Whatever is merged or skipped raises a
     `TableWarning`. The options are the command line's: `header`, `encoding`, `separator`, `sheet`,

@@ -53,8 +53,10 @@ class Options:
 
     def __post_init__(self) -> None:
         for name in ("missing", "category", "ids", "drop", "keep"):
-            given = getattr(self, name) or ()
-            setattr(self, name, tuple(map(str, [given] if isinstance(given, str) else given)))
+            given = getattr(self, name)
+            setattr(
+                self, name, () if given is None else tuple(map(str, [given] if np.isscalar(given) else given))
+            )
         if self.separator is not None:
             self.separator = _SEPARATORS.get(self.separator, self.separator)
             if len(self.separator) != 1 or not self.separator.isascii() or self.separator in '"\r\n\0':
@@ -90,6 +92,7 @@ class Source:
     names: list[str] = field(default_factory=list)
     blocks: Callable[[], Iterator[Block]] = lambda: iter(())
     place: Callable[[int], str] = "line {}".format
+    typed: bool = False  # then even a row of gaps was put there on purpose
     header: bool = True
     header_cells: Sequence[str] = ()  # as a text file or a sheet has them
     separator: str = ""
@@ -158,7 +161,8 @@ class Source:
         empty = repeats = total = 0
         for block in self.blocks():
             self._refuse_long_cells(block)
-            filled, repeated = _filled_rows(block), self._repeated_headers(block)
+            filled = np.ones(len(block.numbers), bool) if self.typed else _filled_rows(block)
+            repeated = self._repeated_headers(block)
             empty, repeats = empty + int((~filled).sum()), repeats + int(repeated.sum())
             if (wanted := filled & ~repeated).any():
                 total += int(wanted.sum())
@@ -246,11 +250,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def _filled_rows(block: Block) -> Array:
-    """Only a row of text can be empty: the gaps of a typed file were put there on purpose."""
     filled = np.zeros(len(block.numbers), bool)
     for cells in block.columns:
-        if not is_text(cells):
-            return np.ones_like(filled)
         filled |= ~flags(pc.equal(pc.binary_length(pc.ascii_trim_whitespace(cells)), 0))
         if filled.all():
             break

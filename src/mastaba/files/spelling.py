@@ -116,7 +116,8 @@ class Speller:
             self.units[column] = self._unit(text, column) if values is None else ""
         written = text
         if values is None:
-            if self.trained and (truths := _truths(text)) is not None:
+            zero_or_one = self.trained and self.trained.sizes.get(self.source.names[column], 1) == 1
+            if zero_or_one and (truths := _truths(text)) is not None:
                 return truths
             text = numbers.bare(text, self.units[column])
 

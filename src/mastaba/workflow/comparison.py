@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class Entry:
 
 @dataclass
 class Comparison:
-    table: TrainingTable
+    table: TrainingTable = field(repr=False)
     entries: dict[str, Entry]  # the most accurate first, and the baseline last
     skipped: dict[str, str]  # why
 
@@ -82,6 +82,7 @@ def compare(
     if not 2 <= folds <= _MOST_FOLDS:
         raise InputError(f"--folds takes a number from 2 to {_MOST_FOLDS}, not {folds}.")
     recipe = Recipe(effort=effort, metric=metric, positive=positive, seed=seed, n_jobs=n_jobs)
+    methods = [methods] if isinstance(methods, str) else methods
     chosen = [replace(recipe, method=method).method for method in methods or METHODS]
     trials = Trials(read_training_table(data, target, Options(**options), n_jobs), recipe)
     if on_read:

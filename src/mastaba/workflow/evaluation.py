@@ -35,6 +35,10 @@ class Evaluation:
     unseen_labels: dict[str, int] = field(default_factory=dict)  # their rows are not scored
     notes: Sequence[str] = ()
 
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{name}={value:.4f}" for name, value in self.metrics.items())
+        return f"Evaluation(rows={len(self.truth)}, {scores})"
+
     @cached_property
     def confusion(self) -> Array:
         """A row per true class and a column per predicted one."""
@@ -85,7 +89,8 @@ def evaluate(
     Rows whose label the model has never seen are left out, and named in a warning.
     """
     model = table_model(model, n_jobs)
-    with matched(data, layout_of(model), Options(**options), target or model.job_.target) as rows:
+    target = model.job_.target if target is None else str(target)
+    with matched(data, layout_of(model), Options(**options), target) as rows:
         return scored(model, rows, positive)
 
 

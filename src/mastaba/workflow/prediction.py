@@ -31,7 +31,8 @@ def predict(
     """
     if output is not None:
         check_table_output(output, model, data)
-    return delivered(predictions(table_model(model, n_jobs), data, Options(**options)), output)
+    frame = delivered(predictions(table_model(model, n_jobs), data, Options(**options)), output)
+    return frame.set_axis(data.index) if frame is not None and isinstance(data, pd.DataFrame) else frame
 
 
 def predictions(model: TableModel, data: Any, options: Options) -> Iterator[pa.Table]:

@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,12 +35,12 @@ class Training:
     """`model` has learned from every row. `evaluation` is from rows that its own model had not seen."""
 
     model: TableModel
-    table: TrainingTable
+    table: TrainingTable = field(repr=False)
     method: str
     evaluation: Evaluation
     baseline: Evaluation  # always guessing the largest class
     tested_on: str
-    sample: Sample
+    sample: Sample = field(repr=False)
     seconds: float
 
     @property
