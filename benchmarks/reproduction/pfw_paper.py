@@ -29,12 +29,14 @@ def table_3() -> None:
             return model.fit(X[:800], y[:800]).predict(X[800:])
 
         models = PeerSVC(kernel="linear"), PeerSVC(), PFWClassifier()
-        seconds, labels = zip(*(timed(partial(fit_and_predict, model), 50) for model in models), strict=True)
+        turns = [[timed(partial(fit_and_predict, model), 5)[0] for model in models] for _ in range(20)]
+        seconds = np.min(turns, 0)  # taking turns, so that a slow spell of the machine hits all alike
+        accuracies = [np.mean(fit_and_predict(model) == y[800:]) for model in models[1:]]
         times = [f"{each * 1e6:,.0f}" for each in seconds]
-        return [f"{gap}σ", *times, f"{seconds[1] / seconds[2]:.0f}", *(np.mean(labels[1:] == y[800:], 1))]
+        return [f"{gap}σ", *times, f"{seconds[1] / seconds[2]:.0f}", *accuracies]
 
     print_table(
-        "1,000 × 1, 80/20, fit plus predict, best of 50",
+        "1,000 × 1, 80/20, fit plus predict, best of 100",
         ["Means apart", "Linear μs", "RBF μs", "PFW μs", "RBF / PFW", "RBF accuracy", "PFW accuracy"],
         map(row, (0.5, 1, 2)),
     )

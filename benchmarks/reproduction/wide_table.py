@@ -31,7 +31,7 @@ def run_rbf() -> None:
 def _report(models: dict[str, Any]) -> None:
     print_table(
         f"A synthetic {ROWS:,} × {COLUMNS:,} table of {ROWS * COLUMNS * 8 / 1e6:.0f} MB",
-        ["Method", "Fit s", "CPU s", "Peak MB", "Of which the fit", "Accuracy"],
+        ["Method", "Fit s", "CPU s", "Peak MB", "Added by the fit", "Accuracy"],
         ([name, *_in_new_process(model)] for name, model in models.items()),
     )
 
