@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from mastaba.engine.arrays import Array, Matrix
-from mastaba.engine.jit import compiled, compiled_strictly
+from mastaba.engine.jit import compiled, compiled_strictly, inner
 from mastaba.engine.threads import checkpoint, spans, thread_map
 from mastaba.stages.link import Link
 from mastaba.stages.profiles import BLOCK_CELLS, EMPTY_SCORE, Profiles, block_of
@@ -22,6 +22,7 @@ _NO_SUMS = np.array([0, 0, 0, np.inf, -np.inf, np.nan])[:, None]
 SLOPES = 2.0 ** np.arange(-4, 12)  # each twice the last, so that one exp serves them all
 _MOST_HELD_ROWS, _FEWEST_HELD_ROWS = 8192, 1024  # plenty for two slopes; a wide table gets fewer
 _HELD_CELLS = 1 << 19  # and no more than this is copied at a time
+_TILE_ROWS = 96  # their odds stay in the cache, even with hundreds of classes
 _MOST_PARTS = 32  # fixed, so that the result does not depend on the number of threads
 _PART_ROWS_PER_GROUP = 100  # keeps the parts' moments far smaller than the table
 # Before any evidence, a lead of 0.1 in degree is right two times in three. This counts as one row.
@@ -194,22 +195,40 @@ def pooled(left: Array, right: Array) -> Array:
 @compiled
 def _weigh(ranks: Array, codes: Array, weights: Array, evidence: Array) -> None:
     """Adds the rows to the evidence. The loss's derivative is the expected rank less the true class's."""
-    odds = np.empty(ranks.shape[1])
-    for row in range(len(ranks)):
+    for start in range(0, len(ranks), _TILE_ROWS):
+        stop = start + _TILE_ROWS
+        _weigh_tile(ranks[start:stop], codes[start:stop], weights[start:stop], evidence)
+
+
+@inner
+def _weigh_tile(ranks: Array, codes: Array, weights: Array, evidence: Array) -> None:
+    rows, classes = ranks.shape
+    # Rows lie along the last axis, so that the loops over slopes vectorise.
+    odds, leads = np.empty((classes, rows)), np.empty((classes, rows))
+    sides, derivatives = np.empty(rows, np.int64), np.empty((len(SLOPES), rows))
+    for row in range(rows):
         own, best, rivals = ranks[row, codes[row]], EMPTY_SCORE, -1
-        for group in range(len(odds)):
+        for group in range(classes):
             best = max(best, ranks[row, group])
             rivals += ranks[row, group] > EMPTY_SCORE
-        if own == EMPTY_SCORE or not rivals:
-            continue
-        for group in range(len(odds)):
-            odds[group] = np.exp(SLOPES[0] * (ranks[row, group] - best))
-        side = int(ranks[row, 0] == best)
-        for slope in range(len(SLOPES)):
-            total = excess = 0.0
-            for group in range(len(odds)):
-                total += odds[group]
-                excess += odds[group] * (ranks[row, group] - own)
-                odds[group] = odds[group] ** 2 if odds[group] > 1e-100 else 0.0  # denormals are slow
-            evidence[codes[row], side, slope] += weights[row] * excess / total
-        evidence[codes[row], side, len(SLOPES)] += weights[row]
+        sides[row] = -1 if own == EMPTY_SCORE or not rivals else int(ranks[row, 0] == best)
+        for group in range(classes):
+            odds[group, row] = np.exp(SLOPES[0] * (ranks[row, group] - best))
+            leads[group, row] = ranks[row, group] - own
+    totals, excess = np.empty(rows), np.empty(rows)
+    for slope in range(len(SLOPES)):
+        totals[:] = excess[:] = 0.0
+        for group in range(classes):
+            for row in range(rows):
+                odd = odds[group, row]
+                totals[row] += odd
+                excess[row] += odd * leads[group, row]
+                odds[group, row] = odd * odd if odd > 1e-100 else 0.0  # denormals are slow
+        for row in range(rows):
+            derivatives[slope, row] = weights[row] * excess[row] / totals[row]
+    for row in range(rows):
+        if sides[row] >= 0:
+            sums = evidence[codes[row], sides[row]]
+            for slope in range(len(SLOPES)):
+                sums[slope] += derivatives[slope, row]
+            sums[len(SLOPES)] += weights[row]
