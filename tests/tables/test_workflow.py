@@ -194,6 +194,7 @@ def test_compare_uses_the_folds_of_train(customers):
 def test_compare_skips_exact_methods_that_would_take_too_long(customers, monkeypatch):
     monkeypatch.setattr(comparison, "METHODS", {name: comparison.METHODS[name] for name in ("svc", "pfw")})
     monkeypatch.setattr(comparison, "_PROBE_ROWS", 50)
+    monkeypatch.setattr(comparison, "_LONGEST_PROBE", 0)
     monkeypatch.setattr(comparison, "LONGEST_EXACT", 0)
     result = comparison.compare(customers, "churned", folds=2)
     assert list(result.entries) == ["pfw", "largest class"]

@@ -22,7 +22,9 @@ def of_evaluation(evaluation: Evaluation) -> list[Picture]:
     classes = len(evaluation.classes)
     codes = commonest(evaluation.truth, classes) if evaluation.positive is None else [evaluation.positive]
     curves = {str(evaluation.classes[code]): _against_rest(evaluation, code) for code in codes}
-    return [_confusion(evaluation), *_curves(curves, evaluation.model.has_probabilities)]
+    some = f" Only the {len(codes)} commonest classes are drawn." * (2 < len(codes) < classes)
+    drawn = _curves(curves, evaluation.model.has_probabilities)
+    return [_confusion(evaluation), *(each._replace(caption=each.caption + some) for each in drawn)]
 
 
 def of_comparison(comparison: Comparison) -> list[Picture]:

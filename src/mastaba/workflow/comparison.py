@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mastaba.engine.arrays import Array
 from mastaba.engine.progress import announcer
 from mastaba.errors import InputError
+from mastaba.estimators.table_model import rows_of
 from mastaba.files.reading import TrainingTable, read_training_table
 from mastaba.files.source import Options
 from mastaba.workflow.evaluation import SCORES, Evaluation, defined
@@ -16,7 +18,8 @@ from mastaba.workflow.methods import METHODS, Recipe
 from mastaba.workflow.trials import Trials, Turn, pooled
 
 BASELINE = "largest class"
-LONGEST_EXACT = 600  # seconds for one kernel's folds, so that the four together stay under an hour
+LONGEST_EXACT = 300  # seconds for one kernel's folds
+_LONGEST_PROBE = 1.0  # seconds
 _WARM_UP_ROWS, _PROBE_ROWS = 200, 4000
 _MOST_FOLDS = 100
 
@@ -88,10 +91,11 @@ def compare(
     if on_read:
         on_read(trials.table)
     turns, entries, skipped = trials.turns(folds), {}, {}
+    few = _some_rows(trials.codes, _WARM_UP_ROWS)
     for method in chosen:
         announcer()(f"Trying {method}", 0, len(turns))
         try:
-            _timed_sample_fit(trials, method, _WARM_UP_ROWS)  # compiling is no part of a method's time
+            trials.score(trials.fit(few, method), few)  # compiling is no part of a method's time
             seconds = _forecast(trials, method, turns) if METHODS[method].kernel and not methods else 0.0
             if seconds > LONGEST_EXACT:
                 length = f"{seconds / 3600:.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
@@ -124,16 +128,27 @@ def _entry(trials: Trials, method: str, turns: list[Turn]) -> Entry:
 
 
 def _forecast(trials: Trials, method: str, turns: list[Turn]) -> float:
-    """Seconds for every fold of an exact method, from a fit on a sample."""
-    growth = sum((len(kept) / _PROBE_ROWS) ** 2 for kept, _ in turns)
-    return growth * _timed_sample_fit(trials, method, _PROBE_ROWS) if len(turns[0][0]) > _PROBE_ROWS else 0.0
+    """Seconds for every fold of an exact method, from fits on ever larger samples.
+
+    A fit's fixed costs make a small sample's forecast too long, so only a short one is believed at once.
+    """
+    # Probabilities cost several fits of a sample, but little beside one of a large table.
+    bare = replace(trials.recipe, method=method, metric=None, positive=None).model()
+    bare.set_params(estimator__probability=False)
+    size = _PROBE_ROWS
+    while size < len(turns[0][0]):
+        rows, start = _some_rows(trials.codes, size), time.perf_counter()
+        bare.fit(rows_of(trials.table.features, rows), trials.codes[rows])
+        probe = time.perf_counter() - start
+        seconds = probe * sum((len(kept) / size) ** 2 for kept, _ in turns)
+        if seconds <= LONGEST_EXACT or probe > _LONGEST_PROBE:
+            return seconds
+        size *= 2
+    return 0.0
 
 
-def _timed_sample_fit(trials: Trials, method: str, size: int) -> float:
-    """Fits and predicts about `size` rows, with some of every class."""
-    order = np.argsort(trials.codes, kind="stable")
-    firsts = np.flatnonzero(np.diff(trials.codes[order], prepend=-1))
-    rows = np.union1d(order[:: len(order) // size or 1], order[firsts])
-    start = time.perf_counter()
-    trials.score(trials.fit(rows, method), rows[:_WARM_UP_ROWS])
-    return time.perf_counter() - start
+def _some_rows(codes: Array, size: int) -> Array:
+    """About `size` rows, with some of every class."""
+    order = np.argsort(codes, kind="stable")
+    firsts = np.flatnonzero(np.diff(codes[order], prepend=-1))
+    return np.union1d(order[np.linspace(0, len(order) - 1, size).astype(int)], order[firsts])
