@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from mastaba.engine.dual import Problem, solve, solve_each
+from mastaba.engine.dual import Problem, solve
 from mastaba.engine.kernels import Stored, kernel_of
 from mastaba.engine.points import Formula, Points, kernel_block, kernel_sum
 
@@ -17,7 +17,7 @@ FORMULAS = {
     Formula("poly", 0.1, 1.0, 0): lambda a, b: np.ones((len(a), len(b))),
     Formula("sigmoid", 0.1, -0.5): lambda a, b: np.tanh(0.1 * a @ b.T - 0.5),
     Formula("rbf", 0.2): lambda a, b: np.exp(-0.2 * cdist(a, b, "sqeuclidean")),
-    Formula("exponential", 0.5, 0.01): lambda a, b: np.exp(-0.5 * np.sqrt(cdist(a, b, "sqeuclidean") + 0.01)),
+    Formula("exponential", 0.5, 0.01): lambda a, b: np.exp(-0.5 * (np.hypot(cdist(a, b), 0.1) - 0.1)),
     Formula("manhattan", 0.1): lambda a, b: np.exp(-0.1 * cdist(a, b, "cityblock")),
 }
 
@@ -75,23 +75,29 @@ def test_the_optimum_is_reached(rows, width, cost, tol, cache):
 def test_several_targets_with_ridges_and_offsets():
     X, y, rng = noisy(1500, 80)
     labels = [y, -y, *(np.sign(X[:, column]) for column in range(6))]
-    problems = [
-        Problem.squared_hinge(t, rng.uniform(0.1, 9, 1500), rng.normal(size=1500) / 3) for t in labels
-    ]
     formula = Formula("manhattan", 0.1)
-    K = FORMULAS[formula](X, X)
-    for problem, solution in zip(
-        problems, solve_each(kernel_of(X, formula), problems, 1e-3, 2, 1e9), strict=True
-    ):
-        assert_optimal(K, problem, solution, 1e-3)
+    K, kernel = FORMULAS[formula](X, X), Stored.of(kernel_of(X, formula), 2)
+    for target in labels:
+        problem = Problem.squared_hinge(target, rng.uniform(0.05, 5, 1500), rng.normal(size=1500) / 3)
+        assert_optimal(K, problem, solve(kernel, problem, 1e-3), 1e-3)
+
+
+def test_rows_can_join_a_solved_problem():
+    X, y, rng = noisy(1500, 3)
+    kernel, ridge = kernel_of(X, Formula("rbf", 0.5)), np.full(1500, 0.3)
+    first = solve(kernel, Problem.squared_hinge(y * (rng.random(1500) < 0.8), ridge)._replace(target=y), 1e-3)
+    whole = Problem.squared_hinge(y, ridge)
+    K = np.exp(-0.5 * cdist(X, X, "sqeuclidean"))
+    assert_optimal(K, whole, solve(kernel, whole, 1e-3, start=first), 1e-3)
 
 
 def test_a_flat_valley_is_crossed_by_newton_steps():
     """Pair steps alone need millions of steps here."""
     X, _, rng = noisy(400, 4)
     problem = Problem.hinge(np.sign(X[:, 0] + rng.normal(size=400)), np.full(400, 1e6))
-    solution = solve(kernel_of(X, Formula("linear")), problem, 1e-3, max_steps=1_000_000)
-    assert_optimal(X @ X.T, problem, solution, 1e-3)
+    kernel = kernel_of(X, Formula("linear"))
+    solution, centred = solve(kernel, problem, 1e-3, max_steps=1_000_000), X - kernel.source.centre
+    assert_optimal(centred @ centred.T, problem, solution, 1e-3)
 
 
 def test_the_step_limit_is_kept():

@@ -142,7 +142,7 @@ class Polygons(Stage):
 
 
 @inner
-def _place(value: float, knots: Array, first: int, count: int, extends: bool) -> tuple[int, float]:
+def _place(value: float, knots: Array, first: int, count: int, extends: bool) -> tuple[Any, float]:
     """The knot at or below `value`, and the share of the way to the next. A gap comes after the last."""
     if value != value:
         return count - 1, 1.0

@@ -27,7 +27,9 @@ class Tree:
     @classmethod
     def grow(cls, features: Array, cells: int) -> "Tree":
         """About so many cells of equal size. Each cut crosses the widest spread. Rows must be shuffled."""
-        directions, cuts, children = [], [], []
+        directions: list[Array] = []
+        cuts: list[float] = []
+        children: list[list[int]] = []
         leaves, rows_per_cell = iter(range(-1, -1 - len(features), -1)), len(features) / cells
 
         def split(rows: Array) -> int:
@@ -41,7 +43,9 @@ class Tree:
             if cut is None:
                 return next(leaves)
             node = len(cuts)
-            directions.append(direction), cuts.append(cut), children.append([0, 0])  # type: ignore[func-returns-value]
+            directions.append(direction)
+            cuts.append(cut)
+            children.append([0, 0])
             children[node] = [split(rows[along <= cut]), split(rows[along > cut])]
             return node
 

@@ -9,7 +9,7 @@ from mastaba.engine.jit import compiled, inner
 
 _BLOCK_CELLS = 1 << 18
 _LEAST_PER_CLASS = 5
-_COMMON_PATTERN = 20  # rows per distinct row, above which repeats are the table's nature
+COMMON_PATTERN = 20  # rows per distinct row, above which repeats are the table's nature
 
 
 def positions(values: Matrix, codes: Array, seed: int) -> Array:
@@ -66,7 +66,7 @@ def row_hashes(values: Matrix, seed: int) -> Array:
 def _repeats_are_natural(values: Matrix, distinct_rows: Array) -> bool:
     """In a table with few possible rows, new rows are repeats too, and holding a pattern out misleads."""
     rows = values.shape[0]
-    if rows > _COMMON_PATTERN * len(distinct_rows):
+    if rows > COMMON_PATTERN * len(distinct_rows):
         return True
     if sp.issparse(values):
         return False

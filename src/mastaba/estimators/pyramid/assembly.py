@@ -7,7 +7,8 @@ import numpy as np
 
 from mastaba.engine.arrays import Array
 from mastaba.engine.panels import PANEL
-from mastaba.estimators.pyramid.planning import Draft, Level
+from mastaba.estimators.pyramid.levels import Level
+from mastaba.estimators.pyramid.planning import Draft
 from mastaba.estimators.pyramid.solving import Solved
 from mastaba.stages.base import Stage
 from mastaba.stages.cells import Cells
@@ -31,7 +32,7 @@ def assemble(draft: Draft, solved: list[list[Solved]]) -> Model:
     weights = np.concatenate([held.weights for held in draft.held])
     scores = _held_scores(draft, solved)
     factors = dict(zip(scores, blend(list(scores.values()), codes, weights).tolist(), strict=True))
-    blended = sum(factors[name] * part for name, part in scores.items())
+    blended = np.sum([factors[name] * part for name, part in scores.items()], axis=0)
     if not beats_chance(blended, codes, weights):
         logits = class_logits(draft.class_weights)
         return Model((Polygons(Curves.of([], len(logits)), logits),), {"levels": "none"}, 0 * draft.spreads)

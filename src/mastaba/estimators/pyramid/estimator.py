@@ -13,7 +13,8 @@ from mastaba.engine.threads import single_threaded_blas, thread_count, thread_ma
 from mastaba.estimators.base import Rows, TableClassifier, seed_of
 from mastaba.estimators.pyramid.assembly import Model, assemble
 from mastaba.estimators.pyramid.budget import fit_within
-from mastaba.estimators.pyramid.planning import Draft, Level, plan, sample_size
+from mastaba.estimators.pyramid.levels import Level
+from mastaba.estimators.pyramid.planning import Draft, plan, sample_size
 from mastaba.estimators.pyramid.recipe import EFFORTS, Recipe
 from mastaba.estimators.pyramid.solving import Solved, members, route, solve_cell
 from mastaba.stages.base import require, require_array

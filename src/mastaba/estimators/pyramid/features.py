@@ -1,12 +1,12 @@
 """The columns as a kernel sees them: each on a scale that its unit and its outliers do not change."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from mastaba.columns.cells import CATEGORY, Column
 from mastaba.engine.arrays import Array, Matrix
+from mastaba.stages.cells import KERNELS
 from mastaba.stages.curves import Curve, Curves
 from mastaba.stages.standard import each_column
 
@@ -20,15 +20,10 @@ _MOST_TO_DOUBLE = 100  # columns
 _STEP = 1.4  # between two values of a flag or a category: the distance between two z-scores
 
 
-class Encodings(NamedTuple):
-    """The features for each kernel, under its name."""
-
-    exponential: Curves
-    manhattan: Curves
-
-
-def encodings(columns: Sequence[Column], values: Matrix, polygons: Curves, relevance: Array) -> Encodings:
-    """`values` is a shuffled sample. A category with too many values to list also gets its polygon."""
+def encodings(
+    columns: Sequence[Column], values: Matrix, polygons: Curves, relevance: Array
+) -> dict[str, Curves]:
+    """Each kernel's features, from shuffled rows. A category too varied to list also gets its polygon."""
     chosen = np.sort(np.argsort(-relevance, kind="stable")[:MOST_FEATURES])
     heights, pairs = {curve.column: curve.heights for curve in polygons}, []
     for index, cells in zip(chosen.tolist(), each_column(values[:_ROWS][:, chosen]), strict=True):
@@ -39,7 +34,7 @@ def encodings(columns: Sequence[Column], values: Matrix, polygons: Curves, relev
     pairs.sort(key=lambda pair: -relevance[pair[0].column])
     fitting = np.searchsorted(np.cumsum([pair[0].heights.shape[1] for pair in pairs]), MOST_FEATURES, "right")
     pairs = sorted(pairs[:fitting], key=lambda pair: pair[0].column)
-    return Encodings(*(Curves.side_by_side([pair[side] for pair in pairs]) for side in (0, 1)))
+    return {kind: Curves.side_by_side([pair[side] for pair in pairs]) for side, kind in enumerate(KERNELS)}
 
 
 def scaled(curves: Curves, scales: Array) -> Curves:
@@ -108,4 +103,4 @@ def _shapes(known: Array, knots: Array, may_double: bool) -> tuple[Array, Array,
         z, rank, mean = z * damping, rank * damping, mean * damping
     alike = masses @ (z * rank) >= _UNLIKE * (masses @ z**2)
     smooth = [z] if alike else [z / 2**0.5, rank / 2**0.5] if may_double else [mean]
-    return knots, *(np.pad(np.transpose(heights), ((0, 1), (0, 0))) for heights in (smooth, [mean]))
+    return knots, np.vstack([np.transpose(smooth), np.zeros(len(smooth))]), np.append(mean, 0)[:, None]

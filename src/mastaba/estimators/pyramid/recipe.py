@@ -8,7 +8,8 @@ from mastaba.stages.cells import KERNELS
 class Recipe(NamedTuple):
     kernels: tuple[str, ...]  # a level each
     steps: int  # of tuning
-    batch: int  # rows in each of a step's small SVMs
+    batches: int  # small SVMs in each step
+    batch: int  # the rows of each
     cell_sizes: tuple[int, ...]  # the first that keeps neighbours together is used
     rounds: int  # each holds out other rows and tunes its own levels; the model is their mean
     polygon_cells: float  # rows × columns × scores that the polygons may be fitted on
@@ -20,7 +21,7 @@ class Recipe(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Recipe(KERNELS[:1], 8, 900, (3000,), 1, 1e7, small_table_rounds=1),
-    "balanced": Recipe(KERNELS, 14, 1200, (5000, 9000, 18_000), 1, 3e7),
-    "best": Recipe(KERNELS, 30, 1600, (9000, 18_000, 30_000), 3, 1e8),
+    "fast": Recipe(KERNELS[:1], 7, 2, 600, (2000,), 1, 1e7, small_table_rounds=1),
+    "balanced": Recipe(KERNELS, 20, 1, 750, (2500, 5000, 10_000), 1, 3e7),
+    "best": Recipe(KERNELS, 30, 2, 1200, (5000, 10_000, 20_000), 3, 1e8),
 }

@@ -14,15 +14,14 @@ _MOST_COLUMNS, _MOST_ROWS, _WORK = 100, 20_000, 8e6
 _CHANCE = 4.5  # standard deviations of χ², for the largest of thousands of pairs
 
 
-def pair_effects(values: Matrix, signs: Array, scores: Array, spreads: Array) -> Array:
-    """Per column, its largest joint effect beyond chance, in the unit of the polygons' `spreads`."""
+def pair_effects(values: Matrix, rows: Array, misses: Array, spreads: Array) -> Array:
+    """Per column, its largest joint effect beyond chance on the `misses` of `rows`, in the scores' unit."""
     columns = np.argsort(-spreads, kind="stable")[:_MOST_COLUMNS]
-    rows = min(len(signs), _MOST_ROWS, int(2 * _WORK / len(columns) ** 2))
-    misses = (signs * np.maximum(0, 1 - signs * scores))[:rows]
-    worst = misses[:, misses.var(0).argmax()]
-    bins = np.array([_binned(cells) for cells in each_column(values[:rows][:, columns])], np.uint8)
+    count = min(len(rows), _MOST_ROWS, int(2 * _WORK / len(columns) ** 2))
+    worst = misses[:count, misses[:count].var(0).argmax()]
+    bins = np.array([_binned(cells) for cells in each_column(values[rows[:count]][:, columns])], np.uint8)
     effects = np.zeros(len(spreads))
-    effects[columns] = np.sqrt(_excess(bins, worst - worst.mean()) / rows) * worst.std()
+    effects[columns] = np.sqrt(_excess(bins, worst - worst.mean()) / count) * worst.std()
     return effects
 
 
@@ -41,9 +40,9 @@ def _excess(bins: Array, misses: Array) -> Array:
                 sums[square, 0] += misses[row]
                 sums[square, 1] += misses[row] ** 2
             chi_squared = used = 0.0
-            for square in range(len(sums)):
-                if sums[square, 1] > 0:
-                    chi_squared, used = chi_squared + sums[square, 0] ** 2 / sums[square, 1], used + 1
+            for at in range(len(sums)):
+                if sums[at, 1] > 0:
+                    chi_squared, used = chi_squared + sums[at, 0] ** 2 / sums[at, 1], used + 1
             excess = chi_squared - used - _CHANCE * np.sqrt(2 * used)
             largest[first], largest[second] = max(largest[first], excess), max(largest[second], excess)
     return largest

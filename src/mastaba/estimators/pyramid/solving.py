@@ -6,18 +6,21 @@ import numpy as np
 
 from mastaba.columns.labels import signs
 from mastaba.engine.arrays import Array
-from mastaba.engine.dual import Problem, Solution, solve
+from mastaba.engine.dual import WORKING_SET, Problem, Solution, solve
 from mastaba.engine.kernels import Kernel, Stored, kernel_of
 from mastaba.engine.panels import panel_sums, to_panels
 from mastaba.engine.threads import thread_map
 from mastaba.estimators.base import Rows
-from mastaba.estimators.pyramid.planning import Draft, Level, features_of
+from mastaba.estimators.pyramid.levels import Level
+from mastaba.estimators.pyramid.planning import Draft
 from mastaba.estimators.pyramid.tuning import row_ridges
+from mastaba.stages.base import flow_through
 from mastaba.validation.splits import row_hashes
 
-_TOLERANCE, _STEPS_PER_ROW = 0.1, 50  # scores are compared with ±1, and a tighter fit predicts no better
+_TOLERANCE, _STEPS_PER_ROW = 0.2, 50  # scores are compared with ±1, and a tighter fit predicts no better
 _MOST_STORED = 10_500  # rows; their kernel matrix takes 440 MB
-_WORTH_STORING = 45  # the cost of a kernel value, times the number of scores
+_PASSES, _WRITING, _READING = 3.2, 8, 37  # as measured, and as `Points.cost` counts
+_MOST_COPIES = 100  # of one point that count in full; more would only stiffen the problem
 _OVERFULL = 2  # times the cell size; past it a cell is solved in parts, which are averaged
 
 
@@ -44,7 +47,7 @@ class Solved(NamedTuple):
 
 def route(draft: Draft, level: Level, rows: Rows, places: Array, threads: int) -> tuple[Lines, Array]:
     """The lines of any part of the table, and the two cells that each belongs to (one, if named twice)."""
-    features = features_of(level.encoder, rows.values, threads)
+    features = flow_through(level.encoder, rows.values, threads).features
     lines = Lines(
         features, rows.codes, rows.weights / draft.mean_weight, draft.held[level.round].covers(places)
     )
@@ -61,7 +64,7 @@ def members(pairs: Array, cells: int) -> list[Array]:
 
 def solve_cell(level: Level, cell: int, lines: Lines, classes: int, threads: int) -> Solved:
     """The result does not depend on the order of the lines."""
-    lines = _merged(lines)
+    lines = merged(lines)
     count = 1 + len(lines.codes) // (_OVERFULL * level.cell_size)
     parts = [_solve_part(level, lines.take(slice(at, None, count)), classes, threads) for at in range(count)]
     features = np.concatenate([lines.features[at::count] for at in range(count)])
@@ -73,13 +76,17 @@ def solve_cell(level: Level, cell: int, lines: Lines, classes: int, threads: int
     return Solved(*last, sums + first[2])
 
 
-def _merged(lines: Lines) -> Lines:
+def merged(lines: Lines) -> Lines:
     """Copies become one line with their total weight. Lines come in the order of their hashes."""
-    keys = row_hashes(lines.features, 0) + (2 * lines.codes + lines.held).astype(np.uint64)
-    order = np.lexsort((lines.weights, keys))
-    starts = np.flatnonzero(np.diff(keys[order], prepend=keys[order[:1]] + 1))
-    weights = np.add.reduceat(lines.weights[order], starts) if len(order) else lines.weights
-    return lines.take(order[starts])._replace(weights=weights)
+    if not len(lines.codes):
+        return lines
+    points, kinds = row_hashes(lines.features, 0), 2 * lines.codes + lines.held
+    order = np.lexsort((lines.weights, kinds, points))
+    new_point = np.r_[True, np.diff(points[order]) != 0]
+    point, weights = np.cumsum(new_point) - 1, lines.weights[order]
+    weights = weights * np.minimum(1, _MOST_COPIES / np.bincount(point))[point]
+    starts = np.flatnonzero(new_point | np.r_[True, np.diff(kinds[order]) != 0])
+    return lines.take(order[starts])._replace(weights=np.add.reduceat(weights, starts))
 
 
 def _solve_part(
@@ -87,8 +94,7 @@ def _solve_part(
 ) -> tuple[list[Solution], list[Solution]]:
     """Per score, the solution without the held-out rows, and the one with them."""
     targets, ridge = signs(lines.codes, classes).T, row_ridges(level.kernel.ridge, lines.weights)
-    mixed = np.count_nonzero(np.abs(targets.sum(1)) < len(ridge))
-    kernel = _kernel(level, lines, mixed, threads) if mixed else None
+    kernel = _kernel(level, lines, targets, threads) if len(ridge) and np.ptp(lines.codes) else None
     inner = threads if len(targets) == 1 else 1
 
     def both(labels: Array) -> tuple[Solution, Solution]:
@@ -103,9 +109,12 @@ def _solve_part(
     return list(first), list(last)
 
 
-def _kernel(level: Level, lines: Lines, scores: int, threads: int) -> Kernel:
+def _kernel(level: Level, lines: Lines, targets: Array, threads: int) -> Kernel:
+    """Stored where the rows that are likely to be support vectors would otherwise be computed too often."""
     kernel = kernel_of(lines.features, level.kernel.formula)
-    if len(kernel) <= _MOST_STORED and (kernel.cost * scores > _WORTH_STORING or len(kernel) < 2000):
+    support = np.minimum(0.7, 1.25 * (1 - np.abs(targets.mean(1)))).sum()
+    computing, storing = _PASSES * support * kernel.cost, kernel.cost / 2 + _WRITING + _READING * support
+    if len(kernel) <= WORKING_SET or (len(kernel) <= _MOST_STORED and storing < computing):
         stored = Stored.of(kernel, threads)
         stored.is_block = True
         return stored

@@ -16,7 +16,8 @@ from mastaba.engine.threads import thread_map
 from mastaba.estimators.pyramid.recipe import Recipe
 from mastaba.validation.calibration import probabilities
 
-_BATCHES, _FOLDS = 2, 3  # per step, and per batch
+_FOLDS = 3
+_ROWS_FOR_MORE_STEPS, _MOST_MORE_STEPS = 20_000, 2.5
 _GLOBAL_SHARE = 0.1  # of the steps: these draw rows from everywhere, since no metric is known yet
 _SEARCHED_CELLS = 1e7
 # The ridge, the softness and the overall scale: where each starts, its limits and its step, as factors.
@@ -24,13 +25,13 @@ _START, _LEAST, _MOST = np.log([[0.15, 0.03, 1.5], [0.003, 0.002, 1e-3], [20, 50
 _RATES, _SCALE_RATE, _MIX_RATE = np.array([0.4, 0.8, 0.2]), 0.42, 0.15
 _MOMENTUM, _MEMORY = 0.5, 0.9
 _CAUTION = 0.2  # a feature whose slopes are this small beside the typical ones moves at half speed
-_PRIOR = 1.0  # how firmly the log scales are held to their start, in units of one row's loss
+_PRIOR = 0.6  # how firmly the log scales are held to their start, in units of one row's loss
 _MIX_FROM, _MOST_MIXED, _ROWS_PER_MIX_ENTRY = 0.3, 64, 12
-_NEGLIGIBLE = {"exponential": 0.02, "manhattan": 0.005}  # of a scale, or this share of the largest
-_LEAST_RIDGE, _MOST_RIDGE = 1e-3, 1e6
+_NEGLIGIBLE = {"exponential": 0.05, "manhattan": 0.02}  # of a scale; less where all scales are small
+_LEAST_RIDGE, _MOST_RIDGE = 1e-4, 1e6
 
 
-class Kernel(NamedTuple):
+class Tuned(NamedTuple):
     """A tuned kernel: `formula` on `(features * scales) @ mix`, where a scale of 0 drops its feature."""
 
     formula: Formula
@@ -47,7 +48,7 @@ class Sample(NamedTuple):
     weights: Array
     places: Array
     hardness: Array
-    classes: int
+    polygon_scores: Array
 
 
 def row_ridges(ridge: float, weights: Array) -> Array:
@@ -56,23 +57,29 @@ def row_ridges(ridge: float, weights: Array) -> Array:
 
 def tune(
     kind: str, features: Array, start: Array, sample: Sample, recipe: Recipe, seed: list[int], threads: int
-) -> Kernel:
-    """`start` is a first guess at each feature's scale."""
+) -> tuple[Tuned, float]:
+    """The kernel, and its loss as a share of the polygons'. `start` is a guess at each feature's scale."""
     search = _Search(kind, features, start if recipe.learn_metric else np.ones(len(start)), recipe)
     draws = np.cumsum(sample.hardness)
-    for step in range(recipe.steps):
-        done = step / recipe.steps
+    steps = round(recipe.steps * np.clip((len(features) / _ROWS_FOR_MORE_STEPS) ** 0.4, 1, _MOST_MORE_STEPS))
+    losses: list[Array] = []
+    for step in range(steps):
+        done = step / steps
         kernel, full = search.kernel(), search.mix is not None and done >= _MIX_FROM
 
-        def slopes(batch: int, step: int = step, kernel: Kernel = kernel, full: bool = full) -> Slopes:
+        def slopes(
+            batch: int, step: int = step, kernel: Tuned = kernel, full: bool = full
+        ) -> tuple[Slopes, Array]:
             rng = np.random.default_rng([*seed, step, batch])
-            local = step >= _GLOBAL_SHARE * recipe.steps
+            local = step >= _GLOBAL_SHARE * steps
             rows = _batch(features, kernel, draws if local else None, recipe.batch, rng)
             return _slopes(features[rows], kernel, sample, rows, full, rng)
 
-        batches = _BATCHES if len(features) > recipe.batch else 1
-        search.move(thread_map(slopes, range(batches), threads), min(1, 2 * (1 - done)))
-    return _pruned(search.kernel())
+        found = thread_map(slopes, range(recipe.batches if len(features) > recipe.batch else 1), threads)
+        search.move([slope for slope, _ in found], min(1, 2 * (1 - done)))
+        losses += [loss for _, loss in found]
+    own, polygons = np.sum(losses[len(losses) // 2 :], axis=0)
+    return _pruned(search.kernel()), float(own / polygons)
 
 
 class _Search:
@@ -80,24 +87,23 @@ class _Search:
 
     def __init__(self, kind: str, features: Array, start: Array, recipe: Recipe) -> None:
         rows, width = features.shape
-        self.kind, self.recipe, self.share = kind, recipe, min(1, recipe.batch / rows)
+        self.kind, self.recipe = kind, recipe
         half = min(rows // 2, 400)
-        self.differences = np.abs(features[:half] - features[half : 2 * half])
+        self.differences = features[:half] - features[half : 2 * half]
         self.start = np.log(start / self._typical_distance(start, None))
         self.log_scales, self.settings = self.start.copy(), _START.copy()
         may_mix = kind == "exponential" and 1 < width <= _MOST_MIXED and recipe.learn_metric
         self.mix = np.eye(width) if may_mix and rows >= _ROWS_PER_MIX_ENTRY * width**2 else None
         self.moments: dict[str, tuple[Array, Array, int]] = {}
-        self.signed = features[:half] - features[half : 2 * half]
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> Tuned:
         ridge, softness, overall = np.exp(self.settings)
         scales = np.exp(self.log_scales) * overall
         typical = self._typical_distance(scales, self.mix)
         gamma = self.recipe.gamma or typical
         formula = Formula(self.kind, 1.0, float(softness) if self.kind == "exponential" else 0.0)
         ridge = 0.5 / self.recipe.C if self.recipe.C else ridge
-        return Kernel(formula, scales * (gamma / typical), self.mix, float(ridge), float(gamma))
+        return Tuned(formula, scales * (gamma / typical), self.mix, float(ridge), float(gamma))
 
     def move(self, found: list[Slopes], rate: float) -> None:
         by_scale, by_ridge, by_softness = (np.mean(part, axis=0) for part in zip(*found, strict=True))
@@ -114,7 +120,7 @@ class _Search:
         )
         if self.recipe.learn_metric:
             drift = self.log_scales - self.start
-            mean, square = self._moments("scales", by_scale + _PRIOR * self.share * (drift - drift.mean()))
+            mean, square = self._moments("scales", by_scale + _PRIOR * (drift - drift.mean()))
             noise = np.sqrt(square) + _CAUTION * np.sqrt(square.mean()) + 1e-30
             self.log_scales -= _SCALE_RATE * rate * mean / noise
 
@@ -127,14 +133,12 @@ class _Search:
 
     def _typical_distance(self, scales: Array, mix: Array | None) -> float:
         if self.kind == "manhattan":
-            return float((self.differences @ scales).mean()) or 1.0
-        apart = self.differences * scales if mix is None else self.signed * scales @ mix
+            return float((np.abs(self.differences) @ scales).mean()) or 1.0
+        apart = self.differences * scales if mix is None else self.differences * scales @ mix
         return float(np.sqrt((apart**2).sum(1).mean())) or 1.0
 
 
-def _batch(
-    features: Array, kernel: Kernel, draws: Array | None, size: int, rng: np.random.Generator
-) -> Array:
+def _batch(features: Array, kernel: Tuned, draws: Array | None, size: int, rng: np.random.Generator) -> Array:
     """The rows nearest to one that is drawn by its hardness. With no `draws`, any rows."""
     rows = len(features)
     if rows <= size or draws is None:
@@ -148,28 +152,29 @@ def _batch(
 
 
 def _slopes(
-    features: Array, kernel: Kernel, sample: Sample, rows: Array, full: bool, rng: np.random.Generator
-) -> Slopes:
+    features: Array, kernel: Tuned, sample: Sample, rows: Array, full: bool, rng: np.random.Generator
+) -> tuple[Slopes, Array]:
+    """The slopes on one batch; and its loss, with the polygons' beside it."""
     features = features * kernel.scales
     features = features if kernel.mix is None else features @ kernel.mix
     groups, copies = np.unique(sample.places[rows], return_inverse=True)
     held = rng.permutation(len(groups))[copies] % _FOLDS == np.arange(_FOLDS)[:, None]
     present, codes = np.unique(sample.codes[rows], return_inverse=True)
     weights, targets = sample.weights[rows], signs(codes, max(2, len(present))).T.copy()
+    above = sample.polygon_scores[rows]
+    above = above[:, present[-len(targets) :]] if above.shape[1] > 1 else above
+    losses = np.array([0, _log_loss(above, codes, weights)[0] if len(present) > 1 else 1e-9])
+
+    def loss_slope(scores: Array) -> Array:
+        losses[0], slopes = _log_loss(scores.T, codes, weights)
+        return slopes.T
+
     ridges = row_ridges(kernel.ridge, weights)
-    return loss_slopes(
-        features,
-        targets,
-        ridges,
-        held,
-        kernel.formula,
-        lambda s: _log_loss_slope(s.T, codes, weights).T,
-        full,
-    )
+    return loss_slopes(features, targets, ridges, held, kernel.formula, loss_slope, full), losses
 
 
-def _log_loss_slope(scores: Array, codes: Array, weights: Array) -> Array:
-    """At each score, once all are multiplied by the factor that suits them best."""
+def _log_loss(scores: Array, codes: Array, weights: Array) -> tuple[float, Array]:
+    """The loss and its slope at each score, once all are multiplied by the factor that suits them best."""
     both = scores if scores.shape[1] > 1 else np.hstack([-scores, scores])
     truth = codes[:, None] == np.arange(both.shape[1])
     factor = usual = 1.5 if scores.shape[1] == 1 else 3.0
@@ -178,15 +183,16 @@ def _log_loss_slope(scores: Array, codes: Array, weights: Array) -> Array:
         mean = expected.sum(1)
         slope, bend = weights @ (mean - both[truth]), weights @ ((expected * both).sum(1) - mean**2)
         factor = np.clip(factor - (slope + 0.3 * (factor - usual)) / (bend + 0.3), factor / 1.5, factor * 1.5)
-    slopes = (probabilities(both * factor) - truth) * factor * weights[:, None]
-    return slopes if scores.shape[1] > 1 else 2 * slopes[:, 1:]
+    shares = probabilities(both * factor)
+    loss, slopes = -weights @ np.log(shares[truth] + 1e-9), (shares - truth) * factor * weights[:, None]
+    return loss, slopes if scores.shape[1] > 1 else 2 * slopes[:, 1:]
 
 
-def _pruned(kernel: Kernel) -> Kernel:
+def _pruned(kernel: Tuned) -> Tuned:
     """Without the features that hardly move any distance."""
     reach = kernel.scales * (1 if kernel.mix is None else np.linalg.norm(kernel.mix, axis=1))
     kept = reach >= _NEGLIGIBLE[kernel.formula.kind] * min(1, 2 * reach.max())
-    mix = None if kernel.mix is None else np.linalg.qr(kernel.mix[kept].T, mode="r").T
+    mix = None if kernel.mix is None else np.linalg.qr(kernel.mix[kept].T).R.T
     return kernel._replace(scales=kernel.scales * kept, mix=mix)
 
 
