@@ -11,7 +11,7 @@ from mastaba.errors import InputError
 from mastaba.stego.images import Unsupported
 from mastaba.stego.payload import Message, likeliest_message
 from mastaba.stego.residuals import residual_sums
-from mastaba.stego.similarity import similarity_features
+from mastaba.stego.similarity import Similarity, similarity_of
 
 LEAST_SIDE, LEAST_PIXELS = 16, 64 * 64
 _COMPARED_PIXELS = 1 << 12
@@ -19,7 +19,7 @@ _COMPARED_PIXELS = 1 << 12
 
 class Measures(NamedTuple):
     grey: bool
-    features: Array  # the nine of PSW
+    similarity: Similarity
     message: Message | None  # None if it was not asked for
 
 
@@ -43,7 +43,7 @@ def measure(pixels: Array, threads: int = 1, estimate: bool = True) -> Measures:
     if estimate:
         with single_threaded_blas():
             message = likeliest_message(pixels, residual_sums(pixels, threads))
-    return Measures(pixels.shape[2] == 1, similarity_features(pixels, threads), message)
+    return Measures(pixels.shape[2] == 1, similarity_of(pixels, threads), message)
 
 
 def colour_channels(pixels: Any) -> Array:

@@ -13,9 +13,11 @@ _PLAINLY = 5.0  # deviations. Hundreds of places for a message's end are tried, 
 _LEAST_EVIDENCE = 3.0  # a run with less could never be that plain
 _LINE_DRIFT = 0.2  # how far the scene alone can move the estimate of a single row or column
 _CHANNEL_DRIFT = 0.005  # the same, for a whole channel
-_TEXT = 0.15  # how far plain text, whose bits are not quite random, can move the sums of a full area
+_MIDWAY = 0.45  # between a clean line's s and a full one's, which is 1 for random bits and 0.7 for text
+_LEEWAY = 0.15  # how far a full area's sums may stray, beyond their noise
+_MOST_TEXT_BIAS = 0.5  # English has b near 0.3
 _LARGEST_DRIFT = 0.25  # no cover explains more, so a histogram that disagrees by this much is overruled
-_PLAIN_PAYLOAD = 0.06
+_PLAIN_PAYLOAD = 0.06  # more than uneven levels give a clean photo in both planes
 _GAP_LEAD = 0.15  # gaps may raise an estimate by this much. Beyond it they were partly filled in the cover
 
 
@@ -34,7 +36,7 @@ def likeliest_message(pixels: Array, sums: Sums) -> Message:
     # Some tools fill one channel only, or one after another.
     singles = [_sequential(pixels, sums, slice(at, at + 1)) for at in range(channels) if channels > 1]
     if found := [single for single in singles if single]:
-        full = sum(_is_random(pixels[..., at], totals[:, at]) for at in range(channels) if not singles[at])
+        full = sum(_is_replaced(pixels[..., at], totals[:, at]) for at in range(channels) if not singles[at])
         return found[0]._replace(payload=(full + sum(single.payload for single in found)) / channels)
     return _scattered(totals, sums.histograms)
 
@@ -52,7 +54,7 @@ def _scattered(totals: Array, histograms: Array) -> Message:
         ceiling = np.inf if deeper.payload > _PLAIN_PAYLOAD else 2 * estimate.payload + estimate.error
         if estimate.payload / 2 < deeper.payload < ceiling:
             bits, estimate = 2, deeper
-    if estimate.payload > 1 - _TEXT - estimate.error and _is_full(totals.sum(1), bits):
+    if estimate.payload > 1 - _LEEWAY - estimate.error and _is_full(totals.sum(1), bits):
         return Message(bits, 1.0, estimate.error)
     return Message(bits, min(estimate.payload, 1.0), estimate.error)
 
@@ -100,13 +102,21 @@ def _is_full(sums: Array, bits: int) -> bool:
     return all(sums[s] > sums[WEIGHT] - 3 * np.sqrt(sums[square]) for s, square in planes)
 
 
-def _is_random(samples: Array, sums: Array) -> bool:
-    """Whether an area's lowest bits are all noise. A smooth sky can give s = 1 too, but fails the rest."""
-    weight, noise = sums[WEIGHT], 3 * np.sqrt(sums[SQUARE0])
-    if abs(sums[S0] - weight) > _TEXT * weight + noise or abs(sums[B0]) > _TEXT * weight:
+def _is_replaced(samples: Array, sums: Array) -> bool:
+    """Whether all of an area's lowest bits were replaced. Then they ignore the higher bits, so s + b = 1.
+
+    Random bits ignore each other too, and have b = 0. Plain text repeats every eight bits, and does not.
+    Nor does a smooth sky, which can also give s + b = 1, but only while it stays on one pair of levels.
+    """
+    s, b, noise = np.array([sums[S0], sums[B0], 3 * np.sqrt(sums[SQUARE0])]) / sums[WEIGHT]
+    if abs(s + b - 1) > _LEEWAY + noise or abs(b) > _MOST_TEXT_BIAS:
         return False
-    some = np.atleast_3d(samples[:: 1 + samples.size // _COUNTED_SAMPLES])
-    return all(payload_limits(np.bincount(plane.ravel(), minlength=256), 1)[0] > 0.5 for plane in some.T)
+    for plane in np.atleast_3d(samples[:: 1 + samples.size // _COUNTED_SAMPLES]).T:
+        histogram = np.bincount(plane.ravel(), minlength=256)
+        lingers = histogram.reshape(-1, 2).sum(1).max() > plane.size / 2
+        if payload_limits(histogram, 1)[0] < 0.5 or (lingers and abs(b) > _LEEWAY):
+            return False
+    return True
 
 
 def _sequential(pixels: Array, sums: Sums, channels: slice) -> Message | None:
@@ -121,7 +131,7 @@ def _sequential(pixels: Array, sums: Sums, channels: slice) -> Message | None:
     for samples, lines in sides:
         shares = lines[[S0, S1]] / lines[WEIGHT]
         precisions = 1 / (lines[[SQUARE0, SQUARE1]] / lines[WEIGHT] ** 2 + _LINE_DRIFT**2)
-        votes = (shares.clip(-1, 2) - 0.5) * precisions  # the log likelihood of a full line, per plane
+        votes = (shares.clip(-1, 2) - _MIDWAY) * precisions  # the log likelihood of a full line, per plane
         for step in (1, -1):
             evidence = votes[:, ::step].cumsum(1)
             if (most := evidence[0].max()) > _LEAST_EVIDENCE:
@@ -143,7 +153,7 @@ def _run(samples: Array, lines: Array, evidence: Array, precisions: Array) -> Me
     plain = inside.payload - max(outside.payload, 0) > _PLAINLY * np.hypot(inside.error, outside.error)
     whole = slice(max(end - 1, 1))  # the last line may be part full
     ends = outside.payload < _LINE_DRIFT + 3 * outside.error
-    if not (plain and ends and _is_random(samples[whole], even[:, whole].sum(1))):
+    if not (plain and ends and _is_replaced(samples[whole], even[:, whole].sum(1))):
         return None
     last = lines[:, end - 1 : end + 1]
     filled = end - 1 + np.clip((last[[S0, S1][:bits]] / last[WEIGHT]).mean(0).sum(), 0.5, 1.5)

@@ -82,7 +82,7 @@ def _detector(model: StegoDetector | PathLike | None) -> StegoDetector:
         return default_model()
     saved = isinstance(model, str | os.PathLike)
     detector = load(model) if saved else model  # type: ignore[arg-type]
-    if not isinstance(detector, StegoDetector) or not hasattr(detector, "grey_"):
+    if not isinstance(detector, StegoDetector) or not hasattr(detector, "profiles_"):
         name = model if saved else f"This {type(model).__name__}"
         raise InputError(f"{name} is not a model of images. `mastaba stego train` makes one.")
     return detector

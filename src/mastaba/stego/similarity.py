@@ -4,6 +4,8 @@ The zones are the square rings at distance 1, 2 and 3. A pixel's class is the la
 in any channel of its 5 × 5 window, which no message in the lowest two bits can change.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mastaba.engine.arrays import Array
@@ -16,8 +18,25 @@ REACH = len(ZONE_SIZES)
 _STRIP_PIXELS, _LEAST_STRIP_ROWS = 1 << 17, 32
 
 
-def similarity_features(pixels: Array, threads: int) -> Array:
-    """The mean share of identical neighbours, class by class and zone by zone. An empty class gives NaN."""
+class Similarity(NamedTuple):
+    pixels: Array  # in each class
+    identical: Array  # their identical neighbours, as (class, zone)
+
+    def shares(self, extra: float = 0.0) -> Array:
+        """The paper's nine features, class by class and zone by zone. An empty class gives NaN."""
+        neighbours = np.where(self.pixels > 0, self.pixels, np.nan)[:, None] * ZONE_SIZES
+        return ((self.identical + extra) / neighbours).ravel()
+
+    def logs(self) -> Array:
+        """PFW's bands assume a bell curve. Embedding multiplies the shares, so only their logs have one."""
+        return np.log(self.shares(extra=0.5))
+
+    def calm(self) -> float:
+        """The flat pixels' share of those that are not edgy. It is the same before and after embedding."""
+        return float(self.pixels[0] / max(self.pixels[:2].sum(), 1))
+
+
+def similarity_of(pixels: Array, threads: int) -> Similarity:
     step = max(_LEAST_STRIP_ROWS, _STRIP_PIXELS // pixels.shape[1])
 
     def tally(top: int) -> Array:
@@ -25,8 +44,7 @@ def similarity_features(pixels: Array, threads: int) -> Array:
         return _tally(*neighbourhoods(pixels[top : top + step + 2 * REACH]))
 
     totals = np.sum(thread_map(tally, range(0, len(pixels) - 2 * REACH, step), threads), 0)
-    with np.errstate(invalid="ignore"):
-        return (totals[:, 1:] / totals[:, :1] / ZONE_SIZES).ravel()
+    return Similarity(totals[:, 0], totals[:, 1:])
 
 
 def neighbourhoods(pixels: Array) -> tuple[Array, Array]:
