@@ -52,6 +52,7 @@ def test_numbers(cells, values, column):
         (["03/04/2023", "25/04/2023"], "2023-04-03"),
         (["3/4/23", "4/25/23"], "2023-03-04"),
         (["03.04.2023", "05.06.2023"], "2023-04-03"),
+        (["20230304", "", "19991231"], "2023-03-04"),
         (["March 4th, 2023", "0000-00-00"], "2023-03-04"),
         (["2023-03-04T10:00:00+02:00", "2023-03-05"], "2023-03-04 08:00"),
     ],
@@ -70,6 +71,9 @@ def test_dates(cells, first, column):
         ("x", ["TRUE", "false"] * 20, "category"),
         ("zip", [str(10_000 + 7 * at) for at in range(40)], "category"),
         ("store_id", ["1", "2", "3", "4"] * 10, "category"),
+        ("order date", ["45322", "45400.5"] * 20, "date"),
+        ("salary", ["45322", "45400"] * 20, "number"),
+        ("x", ["20230304", "20231304"] * 20, "number"),
         ("x", ["7"] * 40, "constant"),
         ("x", ["NA"] * 40, "empty"),
         ("x", ["7", ""] * 20, "number"),
@@ -129,6 +133,13 @@ def test_doubt_falls_back_on_the_training_file_if_the_separator_matches(customer
     assert predicted.probability_yes[0] == pytest.approx(model.predict_proba(row)[0, 1])
     with pytest.raises(InputError, match="--date-order"):
         predict(model, write(spelt))
+
+
+def test_dates_may_turn_into_numbers_between_files(customers, model_path):
+    serials = (customers.joined - pd.Timestamp("1899-12-30")).dt.days
+    for cells in serials, customers.joined.dt.strftime("%Y%m%d"):
+        predicted = predict(model_path, customers.assign(joined=cells))
+        pd.testing.assert_frame_equal(predicted, predict(model_path, customers))
 
 
 def test_per_cent_and_fractions_are_one_scale(customers, write):

@@ -28,6 +28,7 @@ _SERIAL_NAME = re.compile(
     r"|[a-z](Key|Code|Ref|No|Nr|Num|Number)$"
 )
 _INDEX_NAMES = ("column 1", "Unnamed: 0", "index")  # what pandas and R leave
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _POSTCODE_NAME = re.compile(r"(?i)^(zip|plz)$|(zip|post|postal)[\W_]?code$|[\W_]zip$")
 
 
@@ -44,6 +45,8 @@ def typed(speller: Speller, block: Block, column: int, may_be_id: bool) -> tuple
         if kind == NUMBER:
             values = speller.numbers(block, column)
             known = values[~np.isnan(values)]
+            if len(known) and _are_dates(known, name):
+                return DATE, dates.from_numbers(values)
             if not len(known) or (known != np.floor(known)).any():
                 return NUMBER, values
             if not (_ID_NAME.search(name) or _POSTCODE_NAME.search(name) or _zero_padded(cells)):
@@ -136,6 +139,13 @@ def _spread(cells: Cells, most: int) -> Cells:
         return cells
     starts = np.linspace(0, len(cells) - most // 10, 10).astype(int)
     return pa.chunked_array([chunk for at in starts for chunk in cells.slice(at, most // 10).chunks])
+
+
+def _are_dates(known: Array, name: str) -> bool:
+    """Whether numbers are all like 20240131, or a spreadsheet's counts of days under a name that says so."""
+    if not (1900_01_01 <= known[0] <= known.max() < 2100_00_00 or _DATE_NAME.search(name)):
+        return False
+    return not np.isnat(dates.from_numbers(known)).any()
 
 
 def _zero_padded(cells: Cells) -> bool:
