@@ -36,6 +36,12 @@ Jobs = Annotated[
     int | None,
     Option("--jobs", "-j", metavar="N", callback=_some_threads, help="Threads.  [default: every core]"),
 ]
+Scheduler = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS|local", help="Work on a Dask cluster. DATA may then be a folder or a quoted pattern."
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Report = Annotated[str | None, Option(metavar="OUT.html", help="Also write one self-contained page.")]
 

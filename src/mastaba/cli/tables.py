@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -17,6 +18,7 @@ from mastaba.cli.options import (
     Model,
     Positive,
     Report,
+    Scheduler,
     Seed,
     Target,
     reads_table,
@@ -45,6 +47,7 @@ def train(
     positive: Positive = None,
     seed: Seed = 0,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     json: Json = False,
     report: Report = None,
     **options: Any,
@@ -54,11 +57,16 @@ def train(
     write_report = _reporter(report, data, test, output)
     from mastaba.workflow import summaries, training
 
+    run: Callable[..., Any] = training.train
+    if scheduler is not None:
+        from mastaba import cluster
+
+        run = partial(cluster.train, scheduler=scheduler)
     if time_budget is not None and time_budget > 0:
         spent = time.monotonic() - start + _REPORT_SECONDS * bool(report)
         time_budget = max(time_budget - spent, _LEAST_BUDGET)
     with terminal.progress():
-        result = training.train(
+        result = run(
             data, target, output, method=method, test=test, effort=effort, time_budget=time_budget,
             metric=metric, positive=positive, seed=seed, n_jobs=jobs, on_read=_teller(json), **options,
         )  # fmt: skip
@@ -66,7 +74,9 @@ def train(
     if output is None:
         terminal.warn("The model was not saved. Pass -o MODEL to keep it.")
     else:
-        rows = f"{len(result.table.labels):,} rows"
+        rows = f"{result.table.rows:,} rows" + f" but the {result.kept_out:,} held out" * bool(
+            result.kept_out
+        )
         rows = (
             f"as many of the {rows} as time allowed" if time_budget and method == "pyramid" else f"all {rows}"
         )
@@ -82,6 +92,7 @@ def predict(
         Option("--output", "-o", metavar="OUT", help="A .csv or .parquet file.  [default: standard output]"),
     ] = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     **options: Any,
 ) -> None:
     """Write each row's IDs, prediction and probabilities."""
@@ -89,12 +100,19 @@ def predict(
     from mastaba.files.writing import write_csv
     from mastaba.workflow import models, prediction
 
+    run: Callable[..., Any] = prediction.predict
+    stream: Callable[..., Any] = prediction.predictions
+    if scheduler is not None:
+        from mastaba.cluster import workflow
+
+        run = partial(workflow.predict_files, scheduler=scheduler)
+        stream = partial(workflow.predictions, scheduler=scheduler, n_jobs=jobs)
     if output not in (None, "-"):
         with terminal.progress():
-            prediction.predict(model, data, output, n_jobs=jobs, **options)
+            run(model, data, output, n_jobs=jobs, **options)
         terminal.tell(f"Wrote {output}.")
         return
-    blocks = prediction.predictions(models.table_model(model, jobs), data, Options(**options))
+    blocks = stream(models.table_model(model, jobs), data, Options(**options))
     on_screen = sys.stdout.isatty()
     write_csv(
         blocks, (lambda text: terminal.say(text.decode()[:-1])) if on_screen else sys.stdout.buffer.write

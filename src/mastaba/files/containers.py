@@ -22,7 +22,7 @@ from mastaba.files.source import BLANKS, BLOCK_CELLS, Block, Cells, Options, Sou
 _STREAMING = {"pre_buffer": False, "buffer_size": 1 << 16}  # or a whole row group is held at once
 
 
-def open_parquet(source: Source, path: Path) -> None:
+def open_parquet(source: Source, path: Path, groups: list[int] | None = None) -> None:
     import pyarrow.parquet as pq
 
     def batches() -> Iterator[Any]:
@@ -31,7 +31,7 @@ def open_parquet(source: Source, path: Path) -> None:
             with pa.OSFile(os.fsencode(path)) as stream, pq.ParquetFile(stream, **_STREAMING) as file:
                 names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
                 yield names
-                for batch in file.iter_batches(_block_rows(len(names)), columns=names):
+                for batch in file.iter_batches(_block_rows(len(names)), groups, names):
                     batch.validate(full=True)
                     yield [_plain(pa.chunked_array([cells])) for cells in batch.columns]
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:

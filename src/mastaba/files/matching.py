@@ -227,7 +227,10 @@ class Matcher:
 
 @contextmanager
 def matched(data: Any, layout: Layout, options: Options, target: str | None = None) -> Iterator[Matcher]:
-    plan, job = layout.plan, layout.job
-    expected = [*(plan.names if plan.named else ()), *options.ids, *([target] if target else ())]
-    with opened(data, options, expected, job.header) as (source, settled):
+    expected = expected_names(layout, options, target)
+    with opened(data, options, expected, layout.job.header) as (source, settled):
         yield Matcher(source, settled, layout, target)
+
+
+def expected_names(layout: Layout, options: Options, target: str | None = None) -> list[str]:
+    return [*(layout.plan.names if layout.plan.named else ()), *options.ids, *([target] if target else ())]

@@ -42,6 +42,9 @@ def opened(
     data: Any, options: Options, names: Sequence[str] = (), header: bool = True
 ) -> Iterator[tuple[Source, Options]]:
     """`names` are columns that it should have, and `header` is the guess where its rows do not tell."""
+    if isinstance(data, Source):
+        yield data, options
+        return
     expected = Expected(names, header)
     stream = sys.stdin.buffer if isinstance(data, str) and data == "-" else data
     if not isinstance(data, str | os.PathLike | io.IOBase):

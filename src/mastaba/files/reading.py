@@ -35,9 +35,13 @@ class TrainingTable:
     job: Job
     source: Source
 
+    @property
+    def rows(self) -> int:
+        return len(self.labels)
+
     def as_dict(self) -> dict[str, Any]:
         return {
-            "rows": len(self.labels),
+            "rows": self.rows,
             "rows_without_label": self.unlabelled,
             "format": self.source.form,
             "separator": self.source.separator or None,
@@ -56,7 +60,7 @@ def read_table(data: Any, target: str | None = None, **options: Any) -> pd.DataF
     `decimal`, `date_order`, `missing`, `keep_case`, `category`, `ids`, `drop` and `keep`.
     """
     given = Options(**options)
-    with opened(data, given, _named(given, target)) as (source, given):
+    with opened(data, given, named(given, target)) as (source, given):
         block = _whole(source)
         speller = Speller(source, given, block)
         if source.form == libsvm.FORM:
@@ -77,8 +81,8 @@ def read_table(data: Any, target: str | None = None, **options: Any) -> pd.DataF
 def read_training_table(
     data: Any, target: str | None, options: Options, n_jobs: int | None = None
 ) -> TrainingTable:
-    with opened(data, options, _named(options, target)) as (source, options):
-        label = _target(source, target)
+    with opened(data, options, named(options, target)) as (source, options):
+        label = target_place(source, target)
         block = _whole(source)
         speller, name = Speller(source, options, block), source.names[label]
         labelled, labels = read_labels(speller, block, label)
@@ -93,11 +97,11 @@ def read_training_table(
         return TrainingTable(features, labels, kinds, int((~labelled).sum()), job, source)
 
 
-def _named(options: Options, target: str | None) -> list[str]:
+def named(options: Options, target: str | None) -> list[str]:
     return [*([] if target is None else [str(target)]), *options.ids, *options.drop, *options.category]
 
 
-def _target(source: Source, target: str | None) -> int:
+def target_place(source: Source, target: str | None) -> int:
     if source.form == libsvm.FORM:
         return 0
     if target is None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mastaba.engine.progress import announcer
 from mastaba.estimators.table_model import TableModel
-from mastaba.files.matching import Batch, matched
+from mastaba.files.matching import Batch, Matcher, matched
 from mastaba.files.source import Options
 from mastaba.files.writing import check_table_output, write_table
 from mastaba.stages.base import chunks
@@ -36,18 +36,25 @@ def predict(
 
 
 def predictions(model: TableModel, data: Any, options: Options) -> Iterator[pa.Table]:
-    announce = announcer()
-    prefix = "probability" if model.has_probabilities else "score"
-    names = [f"{prefix}_{label}" for label in label_names(model.classes_)]
     with matched(data, layout_of(model), options) as rows:
-        for batch in pieces(rows, len(names)):
-            announce(f"Predicting {rows.source.name}", 0, 1)
-            codes, scores = model.decide(batch.values)
-            results = {
-                "prediction": label_cells(model.classes_, codes),
-                **dict(zip(names, scores.T, strict=True)),
-            }
-            yield beside_ids(batch, results)
+        yield from predicted(model, rows)
+
+
+def predicted(model: TableModel, rows: Matcher) -> Iterator[pa.Table]:
+    announce, names = announcer(), result_names(model)
+    for batch in pieces(rows, len(names)):
+        announce(f"Predicting {rows.source.name}", 0, 1)
+        codes, scores = model.decide(batch.values)
+        results = {
+            "prediction": label_cells(model.classes_, codes),
+            **dict(zip(names, scores.T, strict=True)),
+        }
+        yield beside_ids(batch, results)
+
+
+def result_names(model: TableModel) -> list[str]:
+    prefix = "probability" if model.has_probabilities else "score"
+    return [f"{prefix}_{label}" for label in label_names(model.classes_)]
 
 
 def pieces(batches: Iterable[Batch], made_width: int) -> Iterator[Batch]:

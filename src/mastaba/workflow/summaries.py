@@ -36,13 +36,15 @@ class Section(NamedTuple):
 def of_table(table: TrainingTable) -> list[Section]:
     source = table.source
     form = [source.form, f"separator {source.separator!r}" * bool(source.separator), source.encoding]
-    rows = len(table.labels) + table.unlabelled
+    rows = table.rows + table.unlabelled
     title = (
         f"Read {counted(rows, 'row')} and {counted(len(table.kinds), 'column')} from {Path(source.name).name}"
     )
-    remarks = [
-        f"{counted(table.unlabelled, 'row')} had no label, which leaves {len(table.labels):,}."
-    ] * bool(table.unlabelled)
+    remarks = [f"{counted(table.unlabelled, 'row')} had no label, which leaves {table.rows:,}."] * bool(
+        table.unlabelled
+    )
+    if len(table.labels) < table.rows:
+        remarks.append(f"Kinds, values and gaps are those of a sample of {len(table.labels):,} rows.")
     if unused := [
         f"{shown(name)} ({kind})" for name, kind in table.kinds.items() if kind not in (*KINDS, TARGET)
     ]:

@@ -41,7 +41,8 @@ class Training:
     baseline: Evaluation  # always guessing the largest class
     tested_on: str
     sample: Sample = field(repr=False)
-    seconds: float
+    seconds: float = 0
+    kept_out: int = 0  # on a cluster, a very large table is not fitted again for the sake of so few rows
 
     @property
     def importances(self) -> dict[str, float]:
@@ -98,7 +99,7 @@ def train(
     recipe.warn_of_unused(time_budget)
     if output is not None:
         check_output(output, data, test)
-    _check_test(test, data)
+    check_test(test, data)
     trials = Trials(read_training_table(data, target, reading, n_jobs), recipe)
     if on_read:
         on_read(trials.table)
@@ -110,18 +111,24 @@ def train(
         model, evaluation, tested_on = _hold_out_and_refit(trials, deadline)
     else:
         model, evaluation, tested_on = _fit_and_test(trials, deadline, test, reading)
-    sample = trials.sample(model)
-    model.importances_ = importances(model, sample)
+    baseline, sample = evaluation.guessing(trials.largest), trials.sample(model)
+    return concluded(
+        Training(model, trials.table, method, evaluation, baseline, tested_on, sample), output, start
+    )
+
+
+def concluded(training: Training, output: str | os.PathLike[str] | None, start: float) -> Training:
+    """Weighs the columns, saves the model, and warns of a leak."""
+    training.model.importances_ = importances(training.model, training.sample)
     if output is not None:
-        save(model, output)
-    baseline, seconds = evaluation.guessing(trials.largest), time.monotonic() - start
-    training = Training(model, trials.table, method, evaluation, baseline, tested_on, sample, seconds)
+        save(training.model, output)
+    training.seconds = time.monotonic() - start
     for doubt in training.doubts:
-        warnings.warn(doubt, stacklevel=2)
+        warnings.warn(doubt, stacklevel=3)
     return training
 
 
-def _check_test(test: Any, data: Any) -> None:
+def check_test(test: Any, data: Any) -> None:
     if isinstance(test, str | os.PathLike) and test != "-":
         os.stat(test)
         if isinstance(data, str | os.PathLike) and data != "-" and os.path.samefile(test, data):
@@ -143,13 +150,21 @@ def _hold_out_and_refit(trials: Trials, deadline: float | None) -> tuple[TableMo
 def _fit_and_test(
     trials: Trials, deadline: float | None, test: Any, options: Options
 ) -> tuple[TableModel, Evaluation, str]:
-    job = trials.table.job
-    layout = Layout(ColumnPlan.learn(trials.table.features)[0], job, trials.classes)
-    with matched(test, layout, replace(options, ids=(), drop=()), job.target) as rows:
-        for _ in rows.again(job.target):  # so that a bad cell is refused before a long fit
-            pass
+    def fit() -> TableModel:
         announcer()(f"Fitting on all {len(trials.codes):,} rows", 0, 1)
-        model = trials.fit(time_budget=_budget(deadline, _fits(trials, len(trials.codes))))
+        return trials.fit(time_budget=_budget(deadline, _fits(trials, len(trials.codes))))
+
+    layout = Layout(ColumnPlan.learn(trials.table.features)[0], trials.table.job, trials.classes)
+    return fit_and_test(layout, fit, test, options)
+
+
+def fit_and_test(
+    layout: Layout, fit: Callable[[], TableModel], test: Any, options: Options
+) -> tuple[TableModel, Evaluation, str]:
+    with matched(test, layout, replace(options, ids=(), drop=()), layout.job.target) as rows:
+        for _ in rows.again(layout.job.target):  # so that a bad cell is refused before a long fit
+            pass
+        model = fit()
         evaluation = scored(model, rows)
     return model, evaluation, f"{len(evaluation.truth):,} rows of {os.path.basename(rows.source.name)}"
 
