@@ -62,7 +62,8 @@ def measured(*arguments):
 
 def command(line, repeats=1):
     seconds, peak, _ = min(measured("-m", "mastaba", *line.split()) for _ in range(repeats))
-    print(f"{seconds:6.2f} s {peak:6.0f} MB  mastaba {line}", flush=True)
+    memory = f"{peak:6.0f} MB" if "large" in line else " " * 9  # a child's peak is at least its parent's
+    print(f"{seconds:6.2f} s {memory}  mastaba {line}", flush=True)
 
 
 def main(megabytes=500):
@@ -71,6 +72,8 @@ def main(megabytes=500):
         command("--help", 5)
         command("train train.csv --target late -o model")
         command("predict model small.csv", 3)
+        command("predict model large.csv -o scored.csv")
+        command("train train.csv --target late -o model --method polygon")
         command("predict model large.csv -o scored.csv")
         _, peak, seconds = measured("-c", READ)
         size = os.path.getsize("large.csv") / 1e6

@@ -199,10 +199,11 @@ def test_the_sum_of_the_labels_is_no_class(write):
         (list(range(18, 70)) * 9, "looks like a measurement"),
         ([f"c{at}" for at in range(40)], "looks like an ID"),
         ([f"c{at}" for at in range(1001)] * 3, "The limit is 1,000 classes"),
+        ([f"c{at}" for at in range(10_001)], "10,001 distinct values.*The limit is 1,000"),
         (["a"] * 9, "needs two or more"),
         ([""] * 9, "empty in every row"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_target_that_is_no_set_of_classes(cells, message, column):
     with pytest.raises(InputError, match=message):
