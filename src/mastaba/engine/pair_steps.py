@@ -45,7 +45,7 @@ def pair_steps(
         no_rise[k], no_fall[k] = 0 if c[k] < high[k] else _BARRED, 0 if c[k] > low[k] else _BARRED
     for k in range(lanes):
         numbers[k] = k
-    i = j = 0
+    i = j = np.intp(0)
     step = 0.0
     for taken in range(most):
         # Apply the last step, and find the row i that most wants to rise.

@@ -44,7 +44,7 @@ def train_pairs(kernel: Kernel, codes: Array, costs: Array, classes: int, limits
     pairs.solve_rest(kernel, limits)
     weights = np.zeros((len(codes), classes - 1))
     weights[pairs.rows, pairs.weight_columns] = pairs.coefficients
-    support = order[weights.any(axis=1)[order]]
+    support = order[weights[order].any(axis=1)]
     groups = np.searchsorted(codes[support], np.arange(classes + 1))
     return Machines(support, groups, weights[support], pairs.intercepts, pairs.steps, pairs.converged)
 

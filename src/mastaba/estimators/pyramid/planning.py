@@ -7,7 +7,7 @@ import numpy as np
 
 from mastaba.columns.labels import signs
 from mastaba.columns.plan import ColumnPlan
-from mastaba.engine.arrays import Array
+from mastaba.engine.arrays import Array, Matrix, dense
 from mastaba.engine.progress import announcer
 from mastaba.engine.threads import thread_map
 from mastaba.estimators.base import Rows
@@ -25,6 +25,7 @@ _HELD_SHARE = 0.2
 _FEWEST_HELD, _USUAL_HELD, _MOST_HELD = 120, 8000, 30_000
 _RARE_HELD = 600  # rows outside the largest class that are worth holding out more rows for
 _LEAST_POLYGON_ROWS, _MOST_POLYGON_ROWS = 5000, 100_000
+_WIDE = 500  # columns
 _LEAST_HARDNESS = 0.01
 
 
@@ -71,8 +72,7 @@ def plan(
     announce, mean_weight = announcer(), float(sample.weights.mean())
     sample = sample._replace(weights=sample.weights / mean_weight)
     announce("Polygons", 0, 1)
-    affordable = recipe.polygon_cells / len(columns.columns) / (classes if classes > 2 else 1)
-    top = np.arange(len(places))[-int(np.clip(affordable, _LEAST_POLYGON_ROWS, _MOST_POLYGON_ROWS)) :]
+    top = np.arange(len(places))[-_polygon_rows(sample.values, classes, recipe) :]
     problem = PolygonProblem(columns, sample.take(top), classes, threads)
     bounds, held, levels = _held_bounds(sample.codes, places, recipe), [], []
     for number, (low, high) in enumerate(pairwise(bounds)):
@@ -91,6 +91,14 @@ def plan(
         np.bincount(sample.codes, sample.weights, classes),
     )
     return Draft(kept, problem.spreads(fitted), tuple(held), tuple(levels), totals, mean_weight)
+
+
+def _polygon_rows(values: Matrix, classes: int, recipe: Recipe) -> int:
+    """As many as the recipe affords. In a wide table, the cells that hold 0 cost next to nothing."""
+    some = dense(values[:100])
+    width = min(values.shape[1], max(_WIDE, np.count_nonzero(some) / len(some)))
+    affordable = recipe.polygon_cells / width / (classes if classes > 2 else 1)
+    return int(np.clip(affordable, _LEAST_POLYGON_ROWS, _MOST_POLYGON_ROWS))
 
 
 def _held_bounds(codes: Array, places: Array, recipe: Recipe) -> list[float]:
