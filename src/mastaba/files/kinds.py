@@ -44,13 +44,16 @@ def typed(speller: Speller, block: Block, column: int, may_be_id: bool) -> tuple
             return DATE, speller.dates(block, column)
         if kind == NUMBER:
             values = speller.numbers(block, column)
-            known = values[~np.isnan(values)]
+            known = values[~gaps] if (gaps := np.isnan(values)).any() else values
             if len(known) and _are_dates(known, name):
                 return DATE, dates.from_numbers(values)
-            if not len(known) or (known != np.floor(known)).any():
+            if not len(known) or not _whole(known[:_SAMPLE_CELLS]):
                 return NUMBER, values
-            if not (_ID_NAME.search(name) or _POSTCODE_NAME.search(name) or _zero_padded(cells)):
-                return (ID, None) if may_be_id and _counts_rows(known, name) else (NUMBER, values)
+            coded = _ID_NAME.search(name) or _POSTCODE_NAME.search(name) or _zero_padded(cells)
+            if not coded and may_be_id and _counts_rows(known, name) and _whole(known):
+                return ID, None
+            if not (coded and _whole(known)):
+                return NUMBER, values
     except Stray:
         if _kind(cells, speller.missing, len(cells)) != CATEGORY:
             raise
@@ -141,6 +144,10 @@ def _spread(cells: Cells, most: int) -> Cells:
     return pa.chunked_array([chunk for at in starts for chunk in cells.slice(at, most // 10).chunks])
 
 
+def _whole(known: Array) -> bool:
+    return bool((known == np.floor(known)).all())
+
+
 def _are_dates(known: Array, name: str) -> bool:
     """Whether numbers are all like 20240131, or a spreadsheet's counts of days under a name that says so."""
     if not (1900_01_01 <= known[0] <= known.max() < 2100_00_00 or _DATE_NAME.search(name)):
@@ -150,7 +157,7 @@ def _are_dates(known: Array, name: str) -> bool:
 
 def _zero_padded(cells: Cells) -> bool:
     """Whether zeros pad whole numbers to one width, as in codes. A lone 05 among 4 and 6 is a slip."""
-    if not is_text(cells):
+    if not is_text(cells) or (pc.max(pc.binary_length(cells)).as_py() or 0) < 2:
         return False
     text = words.trimmed(cells) if holds(cells, b" ") else cells
     padded = text.filter(pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1)))

@@ -39,11 +39,24 @@ _REWRITES = (
 
 def plain(cells: Cells) -> Array | None:
     """The cells as floats, if each is spelt as a program would spell it."""
+    if (digits := _single_digits(cells)) is not None:
+        return digits
     try:
         cells[:_TRIAL_CELLS].cast(pa.float64())  # a cast that fails is slow to say so
         return cells.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         return None
+
+
+def _single_digits(cells: Cells) -> Array | None:
+    """A column of 0 and 1 has so many cells per byte that parsing them would be most of the reading."""
+    if len(cells) < _TRIAL_CELLS or cells.null_count or len(cells[0].as_py()) != 1:
+        return None
+    text = b"".join(bytes_of(cells))
+    if len(text) != len(cells) or pc.max(pc.binary_length(cells)).as_py() != 1:
+        return None
+    digits = np.frombuffer(text, np.uint8) - ord("0")
+    return digits.astype(float) if digits.max() <= 9 else None
 
 
 def unit_of(text: Cells) -> str:
