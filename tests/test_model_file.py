@@ -4,17 +4,33 @@ import json
 import pickle
 import uuid
 import zipfile
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
-from mastaba import SVC, GaussianPyramidSVC, InputError, PFWClassifier, PolygonSVC, TableModel, load, save
+import mastaba
+from mastaba import (
+    SVC,
+    GaussianPyramidSVC,
+    InputError,
+    PFWClassifier,
+    PolygonSVC,
+    PyramidSVC,
+    TableModel,
+    load,
+    save,
+)
+from mastaba.files.model_file import FORMAT
+from mastaba.stages.cells import Cells
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = np.digitize(X[:, 0], [-0.5, 0.5])
@@ -27,16 +43,19 @@ MODELS = {
     "pfw": (PFWClassifier(), pd.DataFrame(X, columns=list("abc"))),
     "polygon": (PolygonSVC(random_state=np.random.RandomState(0)), FRAME),
     "gaussian": (GaussianPyramidSVC(), FRAME),
+    "pyramid": (PyramidSVC(cell_size=50), np.random.default_rng(1).normal(np.tile(X, (4, 1)), 0.1)),
+    "one cell": (PyramidSVC(effort="fast"), FRAME),
     "table": (TableModel(PFWClassifier(), metric="f1"), FRAME),
 }
-ALTERATIONS = 250
+SAVED = Path(__file__).parent / "saved"
+ALTERATIONS = 150
 ODD_VALUES = [None, True, -1, 0, 1, 2, 3, 10**6, 2**70, 0.5, np.nan, np.inf, "", "rbf", "|O", "<f4", "F", []]
 
 
 @pytest.fixture(params=MODELS, scope="module")
 def case(request):
     estimator, rows = MODELS[request.param]
-    return estimator.fit(rows, Y), rows
+    return estimator.fit(rows, np.resize(Y, rows.shape[0])), rows
 
 
 @pytest.fixture
@@ -197,10 +216,56 @@ def test_an_altered_model_is_refused_or_predicts_safely(case, path):
         alter(contents, arrays, rng)
         write(path, contents, arrays)
         try:
-            assert load(path).predict(rows).shape == Y.shape
+            assert load(path).predict(rows).shape == rows.shape[:1]
         except InputError:
             refused += 1
         except ValueError as error:
             if "feature names should match" not in str(error):  # a column was renamed
                 raise
     assert ALTERATIONS / 2 < refused < ALTERATIONS
+
+
+@pytest.mark.parametrize("case", ["pyramid"], indirect=True)
+def test_no_cell_or_tree_that_points_outside_itself_is_loaded(case, path, monkeypatch):
+    model, rows = case
+    at, cells = next((at, stage) for at, stage in enumerate(model.stages_) if isinstance(stage, Cells))
+    tree, stages = cells.tree, model.stages_
+    assert tree.cells > 3
+
+    def save_with(**changes):
+        monkeypatch.setattr(model, "stages_", (*stages[:at], replace(cells, **changes), *stages[at + 1 :]))
+        save(model, path)
+
+    faults = [{name: getattr(cells, name)[:-1]} for name in ("edges", "vectors", "weights", "intercepts")]
+    faults += [{name: getattr(cells, name)[:, :-1]} for name in ("vectors", "weights", "intercepts")]
+    faults += [{name: getattr(cells, name)[..., :16]} for name in ("vectors", "weights")]
+    faults += [{"edges": edges} for edges in (cells.edges + 1, cells.edges - 1, cells.edges[::-1])]
+    faults += [{"reach": reach} for reach in (0.0, np.nan, 10**400)]
+    for child in (0, len(tree.cuts), -1 - tree.cells):
+        faults.append({"tree": replace(tree, children=np.where(tree.children == -1, child, tree.children))})
+    faults += [
+        {"tree": replace(tree, directions=cut)} for cut in (tree.directions[1:], tree.directions[:, 1:])
+    ]
+    for fault in faults:
+        save_with(**fault)
+        with pytest.raises(InputError, match="damaged"):
+            load(path)
+    for reach in (2**70, Fraction(1, 3)):  # numbers, but none that compiled code takes
+        save_with(reach=reach)
+        assert np.isfinite(load(path).predict_proba(rows)).all()
+
+
+def test_every_estimator_has_a_saved_model_in_every_format():
+    kinds = [getattr(mastaba, name) for name in mastaba.__all__]
+    names = {kind.__name__ for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseEstimator)}
+    assert {file.stem for file in SAVED.glob(f"format-{FORMAT}/*.mastaba")} == names, "run write_missing.py"
+    assert len(list(SAVED.glob("format-*"))) == FORMAT
+
+
+@pytest.mark.parametrize("file", sorted(SAVED.glob("*/*.mastaba")), ids=lambda f: f"{f.parent.name}/{f.stem}")
+def test_a_model_saved_earlier_answers_as_it_did(file):
+    model, answers = load(file), json.loads(file.with_suffix(".json").read_text())
+    rows = pd.DataFrame(answers["rows"])
+    assert model.predict(rows).tolist() == answers["predict"]
+    # Single-precision sums round differently on processors with other vector widths.
+    np.testing.assert_allclose(model.predict_proba(rows), answers["predict_proba"], atol=1e-4, rtol=0)

@@ -155,7 +155,8 @@ def rebuild(node: Any, arrays: list[Array]) -> Any:
     kind, fields = _class(tag), {key: rebuild(field, arrays) for key, field in contents.items()}
     _check_fields(kind, fields)
     if not hasattr(kind, "get_params"):
-        return kind(**fields)
+        floats = [name for name in fields if _annotations(kind).get(name) is float]
+        return kind(**fields | {name: float(fields[name]) for name in floats})  # as compiled code needs them
     estimator = kind(**{name: fields.pop(name) for name in kind._get_param_names()})
     require(not any(hasattr(kind, name) for name in fields), f"it replaces a part of {tag}")
     vars(estimator).update(fields)
