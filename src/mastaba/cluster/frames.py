@@ -68,7 +68,8 @@ def _require_dask(frame: Any) -> None:
 
 
 def _table(client: Client, frame: dd.DataFrame, target: Hashable) -> Table:
-    tasks = [delayed(_tally)(labels, at) for at, labels in enumerate(frame[target].to_delayed())]
+    parts = frame.to_delayed()  # once: Dask would cut the labels alone into other partitions
+    tasks = [delayed(_tally)(part, at, target) for at, part in enumerate(parts)]
     tallies = {at: tally for at, tally in enumerate(gathered(client, "Counting rows", tasks)) if tally}
     if not tallies:
         raise InputError("The table has 0 rows.")
@@ -76,7 +77,6 @@ def _table(client: Client, frame: dd.DataFrame, target: Hashable) -> Table:
     classes, codes = encode_labels(labels, len(labels))
     _limit_classes(classes)
     share, total = sample_size(len(frame.columns)) / counts.sum(), int(counts.sum())
-    parts = frame.to_delayed()
     draws = [delayed(_drawn)(parts[at], at, share) for at in tallies]
     sample = pd.concat(gathered(client, "Reading the columns", draws), ignore_index=True)
     plan, values = ColumnPlan.learn(_with_categories(sample, frame).drop(columns=target))
@@ -110,11 +110,11 @@ def _within(number: int) -> Iterator[None]:
         raise InputError(f"In partition {number}: {error}") from None
 
 
-def _tally(labels: pd.Series, number: int) -> tuple[Array, Array] | None:
-    if not len(labels):
+def _tally(frame: pd.DataFrame, number: int, target: Hashable) -> tuple[Array, Array] | None:
+    if not len(frame):
         return None
     with _within(number):
-        classes, codes = encode_labels(labels, len(labels))
+        classes, codes = encode_labels(frame[target], len(frame))
     _limit_classes(classes)
     return classes, np.bincount(codes)
 
