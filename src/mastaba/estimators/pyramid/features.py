@@ -12,7 +12,7 @@ from mastaba.stages.standard import each_column
 
 MOST_FEATURES = 1000  # past this, the kernel gets the columns that the polygons lean on most
 _ROWS = 10_000
-_KNOTS = 48
+_KNOTS = (1 - np.cos(np.linspace(0, np.pi, 56))) / 2  # as ranks; closer in the tails
 _MOST_ONE_HOT, _LEAST_COUNT = 40, 3
 _FARTHEST_Z = 4.0
 _UNLIKE = 0.95  # a z-score and a rank that correlate less are both offered to the metric
@@ -70,7 +70,7 @@ def _number(index: int, cells: Array, may_double: bool) -> list[tuple[Curve, Cur
     known = np.sort(cells[~np.isnan(cells)])
     if not len(known):
         return []
-    knots = np.unique(known[np.linspace(0, len(known) - 1, _KNOTS).astype(int)])
+    knots = np.unique(known[np.round(_KNOTS * (len(known) - 1)).astype(int)])
     if len(knots) == 1:
         knots, smooth = np.array([knots[0], knots[0] + max(1, abs(knots[0]))]), np.empty((3, 0))
         sharp = smooth

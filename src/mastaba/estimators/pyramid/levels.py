@@ -9,7 +9,7 @@ from mastaba.estimators.pyramid.features import scaled
 from mastaba.estimators.pyramid.recipe import Recipe
 from mastaba.estimators.pyramid.tuning import Sample, Tuned, tune
 from mastaba.stages.base import Stage, flow_through
-from mastaba.stages.cells import visits
+from mastaba.stages.cells import KERNELS, visits
 from mastaba.stages.curves import Curves, Encode
 from mastaba.stages.linear import Mix
 from mastaba.stages.tree import Tree
@@ -60,8 +60,8 @@ def plan_level(
     features = curves.evaluate(round_.values, threads, np.float32)
     relevance = round_.relevance[curves.sources()] if len(curves.columns) else np.zeros(1)
     start = (1 + relevance / (relevance.mean() or 1)) ** _FIRST_GUESS
-    seeds = [seed, round_.number, len(kind)]
-    kernel, loss = tune(kind, features[~round_.held], start, round_.others, recipe, seeds, threads)
+    rng = np.random.default_rng([seed, round_.number, KERNELS.index(kind)])
+    kernel, loss = tune(kind, features[~round_.held], start, round_.others, recipe, rng)
 
     curves, kept = scaled(curves, kernel.scales), kernel.scales > 0
     features = dense(features[:, kept] * kernel.scales[kept].astype(np.float32), np.float32)

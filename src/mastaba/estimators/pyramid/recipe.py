@@ -6,14 +6,13 @@ from mastaba.stages.cells import KERNELS
 
 
 class Recipe(NamedTuple):
-    kernels: tuple[str, ...]  # a level each
-    steps: int  # of tuning
-    batches: int  # small SVMs in each step
-    batch: int  # the rows of each
-    cell_sizes: tuple[int, ...]  # the first that keeps neighbours together is used
-    rounds: int  # each holds out other rows and tunes its own levels; the model is their mean
+    steps: int  # of tuning; a large table gets more
+    batch: int  # the rows of each step's small SVM
+    cell_sizes: tuple[int, ...]  # for rows that fill few, more and many dimensions; or one for all
     polygon_cells: float  # rows × columns × scores that the polygons may be fitted on
+    rounds: int = 1  # each holds out other rows and tunes its own levels; the model is their mean
     small_table_rounds: int = 4
+    kernels: tuple[str, ...] = KERNELS  # a level each
     C: float | None = None
     gamma: float | None = None
     polygons: bool = True
@@ -21,7 +20,7 @@ class Recipe(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Recipe(KERNELS[:1], 7, 2, 600, (2000,), 1, 1e7, small_table_rounds=1),
-    "balanced": Recipe(KERNELS, 20, 1, 750, (2500, 5000, 10_000), 1, 3e7),
-    "best": Recipe(KERNELS, 30, 2, 1200, (5000, 10_000, 20_000), 3, 1e8),
+    "fast": Recipe(9, 500, (1200,), 1e7, small_table_rounds=1),
+    "balanced": Recipe(20, 750, (2500, 5000, 10_000), 3e7),
+    "best": Recipe(40, 1400, (5000, 10_000, 20_000), 1e8, rounds=3),
 }

@@ -12,7 +12,6 @@ from mastaba.engine.arrays import Array
 from mastaba.engine.jit import compiled
 from mastaba.engine.points import Formula
 from mastaba.engine.slopes import Slopes, loss_slopes
-from mastaba.engine.threads import thread_map
 from mastaba.estimators.pyramid.recipe import Recipe
 from mastaba.validation.calibration import probabilities
 
@@ -56,29 +55,18 @@ def row_ridges(ridge: float, weights: Array) -> Array:
 
 
 def tune(
-    kind: str, features: Array, start: Array, sample: Sample, recipe: Recipe, seed: list[int], threads: int
+    kind: str, features: Array, start: Array, sample: Sample, recipe: Recipe, rng: np.random.Generator
 ) -> tuple[Tuned, float]:
     """The kernel, and its loss as a share of the polygons'. `start` is a guess at each feature's scale."""
     search = _Search(kind, features, start if recipe.learn_metric else np.ones(len(start)), recipe)
-    draws = np.cumsum(sample.hardness)
     steps = round(recipe.steps * np.clip((len(features) / _ROWS_FOR_MORE_STEPS) ** 0.4, 1, _MOST_MORE_STEPS))
-    losses: list[Array] = []
-    for step in range(steps):
-        done = step / steps
+    draws, losses = np.cumsum(sample.hardness), np.empty((steps, 2))
+    for step, done in enumerate(np.arange(steps) / steps):
         kernel, full = search.kernel(), search.mix is not None and done >= _MIX_FROM
-
-        def slopes(
-            batch: int, step: int = step, kernel: Tuned = kernel, full: bool = full
-        ) -> tuple[Slopes, Array]:
-            rng = np.random.default_rng([*seed, step, batch])
-            local = step >= _GLOBAL_SHARE * steps
-            rows = _batch(features, kernel, draws if local else None, recipe.batch, rng)
-            return _slopes(features[rows], kernel, sample, rows, full, rng)
-
-        found = thread_map(slopes, range(recipe.batches if len(features) > recipe.batch else 1), threads)
-        search.move([slope for slope, _ in found], min(1, 2 * (1 - done)))
-        losses += [loss for _, loss in found]
-    own, polygons = np.sum(losses[len(losses) // 2 :], axis=0)
+        rows = _batch(features, kernel, draws if done >= _GLOBAL_SHARE else None, recipe.batch, rng)
+        slopes, losses[step] = _slopes(features[rows], kernel, sample, rows, full, rng)
+        search.move(slopes, min(1, 2 * (1 - done)))
+    own, polygons = losses[steps // 2 :].sum(0)
     return _pruned(search.kernel()), float(own / polygons)
 
 
@@ -105,8 +93,8 @@ class _Search:
         ridge = 0.5 / self.recipe.C if self.recipe.C else ridge
         return Tuned(formula, scales * (gamma / typical), self.mix, float(ridge), float(gamma))
 
-    def move(self, found: list[Slopes], rate: float) -> None:
-        by_scale, by_ridge, by_softness = (np.mean(part, axis=0) for part in zip(*found, strict=True))
+    def move(self, slopes: Slopes, rate: float) -> None:
+        by_scale, by_ridge, by_softness = slopes
         if not np.isfinite(by_scale.sum() + by_ridge + by_softness):
             return
         if by_scale.ndim == 2 and self.mix is not None:
