@@ -13,6 +13,7 @@ from sklearn.datasets import load_sample_image
 from mastaba import InputError
 from mastaba.stego import embed, residuals, scan_pixels
 from mastaba.stego.histograms import payload_in_gaps, payload_limits
+from mastaba.stego.measures import measure
 from mastaba.stego.similarity import pixel_classes, similarity_of
 
 
@@ -88,8 +89,8 @@ def test_compiled_sums_match_a_plain_convolution():
     variance = 0.3 + sum(around) / 24
     ring = [(y, x) for y in (-2, 0, 2) for x in (-2, 0, 2) if y or x]
     spread = np.mean([(np.roll(value, shift, (0, 1)) - guess) ** 2 for shift in ring], 0)
-    room = (np.minimum(guess - low, high - guess) - 1.5) / np.sqrt(1 + variance)
-    fade = np.minimum((room - 2) / 3, 1) * (value > low + 3) * (value < high - 3)
+    room = (np.minimum(guess - low, high - guess) - 3.5) / np.sqrt(1 + variance)
+    fade = np.minimum((room - 2.5) / 2, 1) * (value > low + 3) * (value < high - 3)
     weight = np.maximum(fade / (variance + 10 * (4 / (4 + spread)) ** 2), 3e-4 / (variance + variance**2 / 4))
     d0, d1 = 2 * (value & 1) - 1, (value & 2) - 1
     of_one, of_two = (value & 1) - 0.5 - filtered(pixels & 1), (value & 3) - 1.5 - filtered(pixels & 3)
@@ -183,6 +184,19 @@ def test_a_smooth_sky_between_two_levels_is_no_sequential_message():
     pixels = cover("grey").copy()
     pixels[:40] = as_bytes(ndimage.gaussian_filter(np.random.default_rng(0).normal(200.5, 1, (40, 640)), 1))
     assert not scan_pixels(pixels).sequential
+
+
+@pytest.mark.parametrize("top", [100.4, 100.5, 120.3])
+def test_a_dithered_gradient_is_no_sequential_message(top):
+    levels = top + np.linspace(0, 12, 400)[:, None] + np.random.default_rng(0).normal(0, 0.3, (400, 600))
+    assert not scan_pixels(as_bytes(levels)).sequential
+
+
+def test_noise_in_a_dark_photo_is_no_message():
+    dark = cover(name="flower.jpg") * 0.1
+    noises = (np.random.default_rng(seed).normal(0, 3, dark.shape) for seed in range(8))
+    payloads = [measure(as_bytes(dark + noise)).message.payload for noise in noises]
+    assert abs(np.mean(payloads)) < 0.012
 
 
 def test_noise_clipped_at_black_is_never_called_a_message():

@@ -46,7 +46,8 @@ _CLASSIFIERS: dict[str, Callable[[], Any]] = {
 _SHIPPED = "PFW, as `--method psw`"
 _PARTIAL_RATES = (0.1, 0.25, 0.5, 0.75)
 _PIXELS_PER_CLASS = 2000
-_PANEL_WIDTH = 384
+_FREE_COLLECTION = "gb82"  # CC0, so a picture made from it binds nobody
+_PANEL_WIDTH = 288
 
 
 def run(photos: Path, out: Path) -> None:
@@ -186,7 +187,7 @@ def _figure_6(collection_of: dict[str, str], target: Path) -> None:
         rarest[path] = np.bincount(classes, minlength=3).min() / len(classes)
         some = random.integers(len(classes), size=_PIXELS_PER_CLASS)
         samples[path] = features[some], classes[some]
-    shown = max(rarest, key=rarest.__getitem__)
+    shown = max(rarest, key=lambda path: (collection_of[path] == _FREE_COLLECTION, rarest[path]))
     others = [sample for path, sample in samples.items() if collection_of[path] != collection_of[shown]]
     features, classes = map(np.concatenate, zip(*others, strict=True))
     even = np.concatenate(
@@ -219,7 +220,8 @@ def _save_panels(panels: dict[str, Image.Image], target: Path) -> None:
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(18)
     for place, (name, panel) in zip((0, 1, 3, 4, 5), panels.items(), strict=True):
         left, top = place % 3 * (width + 8) + 4, place // 3 * (height + 32) + 28
-        sheet.paste(panel.resize((width, height), Image.Resampling.BOX), (left, top))
+        kernel = Image.Resampling.NEAREST if place else Image.Resampling.BOX  # masks stay black and white
+        sheet.paste(panel.resize((width, height), kernel), (left, top))
         pen.rectangle((left - 1, top - 1, left + width, top + height), outline=128)
         pen.text((left, top - 24), name, 0, font)
     sheet.quantize(16).save(target, optimize=True)

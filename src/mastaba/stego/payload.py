@@ -121,11 +121,8 @@ def _is_replaced(samples: Array, sums: Array) -> bool:
 
 def _sequential(pixels: Array, sums: Sums, channels: slice) -> Message | None:
     """A message that fills every sample from one side onwards: the top, the bottom, the left or the right."""
-    image, rows, columns = (
-        pixels[..., channels],
-        sums.rows[:, channels].sum(1),
-        sums.columns[:, channels].sum(1),
-    )
+    image = pixels[..., channels]
+    rows, columns = sums.rows[:, channels].sum(1), sums.columns[:, channels].sum(1)
     sides = ((image, rows), (image.swapaxes(0, 1), columns))
     runs = []
     for samples, lines in sides:
@@ -138,6 +135,14 @@ def _sequential(pixels: Array, sums: Sums, channels: slice) -> Message | None:
                 message = _run(samples[::step], lines[:, ::step], evidence, precisions[0, ::step])
                 runs += [(most, message)] if message else []
     return max(runs)[1] if runs else None
+
+
+def _recurs(lines: Array, length: int) -> bool:
+    """Whether later runs are as biased as the first, both ways, as in a dithered gradient."""
+    totals = lines[[WEIGHT, S0, SQUARE0], length:].cumsum(1)
+    weights, s, squares = totals[:, length:] - totals[:, :-length]
+    bar = _MIDWAY * weights + _PLAINLY * np.sqrt(squares)
+    return bool((s > bar).any() and (s < -bar).any())
 
 
 def _run(samples: Array, lines: Array, evidence: Array, precisions: Array) -> Message | None:
@@ -153,7 +158,7 @@ def _run(samples: Array, lines: Array, evidence: Array, precisions: Array) -> Me
     plain = inside.payload - max(outside.payload, 0) > _PLAINLY * np.hypot(inside.error, outside.error)
     whole = slice(max(end - 1, 1))  # the last line may be part full
     ends = outside.payload < _LINE_DRIFT + 3 * outside.error
-    if not (plain and ends and _is_replaced(samples[whole], even[:, whole].sum(1))):
+    if not (plain and ends and _is_replaced(samples[whole], even[:, whole].sum(1))) or _recurs(even, end):
         return None
     last = lines[:, end - 1 : end + 1]
     filled = end - 1 + np.clip((last[[S0, S1][:bits]] / last[WEIGHT]).mean(0).sum(), 0.5, 1.5)

@@ -185,11 +185,11 @@ def _weigh_row(values: Array, residuals: Array, taps: Array, ends: Array, row: i
         e, f, g, h = below[x + 2] - guess, below[x + 4] - guess, below[x + 6] - guess, level[x + 6] - guess
         spread = (a * a + b * b + c * c + d * d + e * e + f * f + g * g + h * h) * np.float32(1 / 8)
         lingering = np.float32(_LINGERING_SPREAD) / (np.float32(_LINGERING_SPREAD) + spread)
-        # Clipping piles samples up on one level, which biases them as a message would. So the weight fades
-        # from five deviations before either end, down to two, and the outermost four levels get none.
+        # Clipping piles samples up on one level, which biases them as a message would. So the outermost
+        # four levels get no weight, and it fades from 4.5 deviations before them, down to 2.5.
         variance = out[x]
-        room = (reach - np.float32(1.5) - abs(guess - centre)) / np.sqrt(one + variance)
-        fade = min((room - np.float32(2)) * np.float32(1 / 3), one)
+        room = (reach - np.float32(3.5) - abs(guess - centre)) / np.sqrt(one + variance)
+        fade = min((room - np.float32(2.5)) * np.float32(1 / 2), one)
         fade = fade if abs(level[x + 4] - centre) < reach - np.float32(3.5) else np.float32(0)
         least = np.float32(_CLIPPED_WEIGHT) / (variance + variance * variance * np.float32(1 / 4))
         weight = fade / (variance + np.float32(_LINGERING) * lingering * lingering)
