@@ -297,12 +297,15 @@ def test_the_budget_is_used_and_kept_on_a_made_up_clock(seconds, monkeypatch):
     clock, recipes = [0.0], [EFFORTS["fast"], EFFORTS["balanced"]]
     monkeypatch.setattr(budget.time, "monotonic", lambda: clock[0])
 
+    def seconds_for(recipe, rows):
+        return (0.1 + rows * 1e-5) * recipe.steps / recipes[0].steps
+
     def fit(recipe, rows):
-        cost = (0.1 + rows * 1e-5) * recipe.steps / recipes[0].steps
+        cost = seconds_for(recipe, rows)
         if clock[0] + cost > seconds:
             raise CancelledError
         clock[0] += cost
         return cost
 
     cost = budget.fit_within(seconds, fit, 2_000_000, recipes)
-    assert cost > min(seconds / 4, 50)
+    assert cost >= min(seconds / 4, seconds_for(recipes[-1], 2_000_000))

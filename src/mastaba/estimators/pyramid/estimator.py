@@ -21,6 +21,7 @@ from mastaba.stages.base import require, require_array
 from mastaba.stages.cells import KERNELS
 from mastaba.validation.splits import lowest, positions
 
+_KERNEL_BYTES = 2e9  # for all the cells in progress; with many cores, large cells share them instead
 _POSITIVE = [Interval(Real, 0, None, closed="neither"), None]
 
 
@@ -158,14 +159,15 @@ def _solve_levels(draft: Draft, rows: Rows, places: Array, classes: int, threads
 
     def solve_level(level: Level) -> list[Solved]:
         lines, pairs = route(draft, level, rows, places, threads)
-        own, share = members(pairs, level.tree.cells), max(1, threads // level.tree.cells)
+        own = members(pairs, level.tree.cells)
+        at_once = min(threads, len(own), max(2, int(_KERNEL_BYTES / (4 * level.cell_size**2))))
 
         def solve_one(cell: int) -> Solved:
-            solved = solve_cell(level, cell, lines.take(own[cell]), classes, share)
+            solved = solve_cell(level, cell, lines.take(own[cell]), classes, threads // at_once)
             finished.append(cell)
             announce("Cells", len(finished), total)
             return solved
 
-        return thread_map(solve_one, range(level.tree.cells), threads)
+        return thread_map(solve_one, range(len(own)), at_once)
 
     return [solve_level(level) for level in draft.levels]

@@ -15,7 +15,6 @@ from mastaba.stages.linear import Mix
 from mastaba.stages.tree import Tree
 
 _FIRST_GUESS = 0.35  # the power of a column's relevance that its scale starts at
-_PROMISING = 0.95  # of the polygons' loss. A kernel that does no better keeps the smallest cells
 _ONE_CELL = 1.6  # up to this many times the cell size, one cell costs no more than several
 _LEAST_ROWS_PER_CELL = 16  # of the sample
 _DIMENSIONS = np.array([6.5, 9.5])  # past each, cells take the next size
@@ -61,7 +60,7 @@ def plan_level(
     relevance = round_.relevance[curves.sources()] if len(curves.columns) else np.zeros(1)
     start = (1 + relevance / (relevance.mean() or 1)) ** _FIRST_GUESS
     rng = np.random.default_rng([seed, round_.number, KERNELS.index(kind)])
-    kernel, loss = tune(kind, features[~round_.held], start, round_.others, recipe, rng)
+    kernel = tune(kind, features[~round_.held], start, round_.others, recipe, rng)
 
     curves, kept = scaled(curves, kernel.scales), kernel.scales > 0
     features = dense(features[:, kept] * kernel.scales[kept].astype(np.float32), np.float32)
@@ -69,9 +68,7 @@ def plan_level(
     mixes = () if kernel.mix is None else (Mix(kernel.mix),)
     features = flow_through(mixes, features, threads).features
 
-    size = _cell_size(
-        features[:_ROWS_FOR_SHAPE], recipe.cell_sizes if loss < _PROMISING else recipe.cell_sizes[:1]
-    )
+    size = _cell_size(features[:_ROWS_FOR_SHAPE], recipe.cell_sizes)
     cells = 1 if total_rows <= _ONE_CELL * size else max(3, round(2 * total_rows / size))  # a row goes to two
     tree = Tree.grow(features, min(cells, max(1, len(features) // _LEAST_ROWS_PER_CELL)))
     pairs, distances = tree.route(features[round_.held])

@@ -117,9 +117,7 @@ def _round(number: int, sample: Rows, places: Array, held: Array, scores: Array,
     misses = targets * np.maximum(0, 1 - targets * scores)
     hardness = ((misses**2).max(1) + _LEAST_HARDNESS) * weights
     relevance = np.hypot(spreads, pair_effects(sample.values, rows, misses, spreads))
-    return Round(
-        number, sample.values, held, Sample(codes, weights, places[rows], hardness, scores), relevance
-    )
+    return Round(number, sample.values, held, Sample(codes, weights, places[rows], hardness), relevance)
 
 
 def _plan_levels(

@@ -47,7 +47,6 @@ class Sample(NamedTuple):
     weights: Array
     places: Array
     hardness: Array
-    polygon_scores: Array
 
 
 def row_ridges(ridge: float, weights: Array) -> Array:
@@ -56,18 +55,16 @@ def row_ridges(ridge: float, weights: Array) -> Array:
 
 def tune(
     kind: str, features: Array, start: Array, sample: Sample, recipe: Recipe, rng: np.random.Generator
-) -> tuple[Tuned, float]:
-    """The kernel, and its loss as a share of the polygons'. `start` is a guess at each feature's scale."""
+) -> Tuned:
+    """`start` is a guess at each feature's scale."""
     search = _Search(kind, features, start if recipe.learn_metric else np.ones(len(start)), recipe)
     steps = round(recipe.steps * np.clip((len(features) / _ROWS_FOR_MORE_STEPS) ** 0.4, 1, _MOST_MORE_STEPS))
-    draws, losses = np.cumsum(sample.hardness), np.empty((steps, 2))
-    for step, done in enumerate(np.arange(steps) / steps):
+    draws = np.cumsum(sample.hardness)
+    for done in np.arange(steps) / steps:
         kernel, full = search.kernel(), search.mix is not None and done >= _MIX_FROM
         rows = _batch(features, kernel, draws if done >= _GLOBAL_SHARE else None, recipe.batch, rng)
-        slopes, losses[step] = _slopes(features[rows], kernel, sample, rows, full, rng)
-        search.move(slopes, min(1, 2 * (1 - done)))
-    own, polygons = losses[steps // 2 :].sum(0)
-    return _pruned(search.kernel()), float(own / polygons)
+        search.move(_slopes(features[rows], kernel, sample, rows, full, rng), min(1, 2 * (1 - done)))
+    return _pruned(search.kernel())
 
 
 class _Search:
@@ -141,28 +138,23 @@ def _batch(features: Array, kernel: Tuned, draws: Array | None, size: int, rng: 
 
 def _slopes(
     features: Array, kernel: Tuned, sample: Sample, rows: Array, full: bool, rng: np.random.Generator
-) -> tuple[Slopes, Array]:
-    """The slopes on one batch; and its loss, with the polygons' beside it."""
+) -> Slopes:
     features = features * kernel.scales
     features = features if kernel.mix is None else features @ kernel.mix
     groups, copies = np.unique(sample.places[rows], return_inverse=True)
     held = rng.permutation(len(groups))[copies] % _FOLDS == np.arange(_FOLDS)[:, None]
     present, codes = np.unique(sample.codes[rows], return_inverse=True)
     weights, targets = sample.weights[rows], signs(codes, max(2, len(present))).T.copy()
-    above = sample.polygon_scores[rows]
-    above = above[:, present[-len(targets) :]] if above.shape[1] > 1 else above
-    losses = np.array([0, _log_loss(above, codes, weights)[0] if len(present) > 1 else 1e-9])
 
     def loss_slope(scores: Array) -> Array:
-        losses[0], slopes = _log_loss(scores.T, codes, weights)
-        return slopes.T
+        return _log_loss_slope(scores.T, codes, weights).T
 
     ridges = row_ridges(kernel.ridge, weights)
-    return loss_slopes(features, targets, ridges, held, kernel.formula, loss_slope, full), losses
+    return loss_slopes(features, targets, ridges, held, kernel.formula, loss_slope, full)
 
 
-def _log_loss(scores: Array, codes: Array, weights: Array) -> tuple[float, Array]:
-    """The loss and its slope at each score, once all are multiplied by the factor that suits them best."""
+def _log_loss_slope(scores: Array, codes: Array, weights: Array) -> Array:
+    """At each score, once all are multiplied by the factor that suits them best."""
     both = scores if scores.shape[1] > 1 else np.hstack([-scores, scores])
     truth = codes[:, None] == np.arange(both.shape[1])
     factor = usual = 1.5 if scores.shape[1] == 1 else 3.0
@@ -171,9 +163,8 @@ def _log_loss(scores: Array, codes: Array, weights: Array) -> tuple[float, Array
         mean = expected.sum(1)
         slope, bend = weights @ (mean - both[truth]), weights @ ((expected * both).sum(1) - mean**2)
         factor = np.clip(factor - (slope + 0.3 * (factor - usual)) / (bend + 0.3), factor / 1.5, factor * 1.5)
-    shares = probabilities(both * factor)
-    loss, slopes = -weights @ np.log(shares[truth] + 1e-9), (shares - truth) * factor * weights[:, None]
-    return loss, slopes if scores.shape[1] > 1 else 2 * slopes[:, 1:]
+    slopes = (probabilities(both * factor) - truth) * factor * weights[:, None]
+    return slopes if scores.shape[1] > 1 else 2 * slopes[:, 1:]
 
 
 def _pruned(kernel: Tuned) -> Tuned:
