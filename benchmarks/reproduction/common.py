@@ -1,5 +1,6 @@
 """What the experiments share: their tables, their clock and their output."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -75,7 +76,7 @@ def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[Any]]
 def save_picture(figure: Figure, path: Path) -> None:
     figure.savefig(path, dpi=100)
     Image.open(path).convert("RGB").quantize(_PALETTE, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
-    print(f"\nWrote {path}")
+    print(f"\nWrote {path}", file=sys.stderr)
 
 
 def _text(cell: Any) -> str:
