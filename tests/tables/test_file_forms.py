@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import sys
+import threading
 import zipfile
 
 import numpy as np
@@ -17,7 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 from mastaba import InputError, load, read_table
 from mastaba.columns.plan import MOST_COLUMNS
 from mastaba.files.reading import read_training_table
-from mastaba.files.source import LONGEST_CELL, Options, TableWarning
+from mastaba.files.source import LONGEST_CELL, Options, TableWarning, ahead
 from mastaba.workflow.prediction import predict
 from mastaba.workflow.training import train
 
@@ -92,6 +93,20 @@ def test_open_files_and_odd_dataframes_are_read():
     assert read_table(io.StringIO("a;b\né;1,5\n")).iloc[0].tolist() == ["é", 1.5]
     table = read_table(pd.DataFrame({"band": pd.cut([1, 9], [0, 5, 10]), "mixed": [1, "2"]}))
     assert table.to_dict("list") == {"band": ["(0, 5]", "(5, 10]"], "mixed": [1, 2]}
+
+
+def test_giving_up_on_a_file_does_not_wait_for_the_block_ahead():
+    released, finished = threading.Event(), []
+
+    def blocks():
+        yield "first"
+        finished.append(released.wait(5))
+
+    reader = ahead(blocks(), threads=2)
+    assert next(reader) == "first"
+    reader.close()
+    assert not finished
+    released.set()
 
 
 def test_a_blank_line_in_one_column_is_counted(write):

@@ -56,7 +56,8 @@ def opened(
 
         def spooled(parts: Iterable[bytes]) -> Path:
             """A copy on disk, which can be read more than once without holding it in memory."""
-            copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mastaba-")), "table")
+            folder = tempfile.TemporaryDirectory(prefix="mastaba-", ignore_cleanup_errors=True)
+            copy = Path(cleanup.enter_context(folder), "table")
             with open(copy, "wb") as file:
                 file.writelines(parts)
             return copy

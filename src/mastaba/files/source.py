@@ -196,11 +196,15 @@ def ahead(items: Iterator[Item], threads: int) -> Generator[Item, None, None]:
     if threads == 1:
         yield from items
         return
-    with ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(1)
+    try:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+    finally:
+        # The garbage collector may close an abandoned generator in any thread, holding any lock.
+        pool.shutdown(wait=False)
 
 
 def is_text(cells: Cells) -> bool:
