@@ -28,7 +28,6 @@ class _Job(NamedTuple):
 
     draft: Draft
     class_weights: Array
-    repeats: bool
     records: tuple[np.dtype, ...]  # per level, a line as one run of bytes
 
     def solve(self, level: int, cell: int, packed: bytes) -> Solved:
@@ -42,7 +41,7 @@ def solve_levels(draft: Draft, table: Table, class_weights: Array, sample: Part)
     """`table` is placed as `sample` was."""
     few = sample.take(np.arange(1))
     examples = [route(draft, level, rows_of(few, class_weights), few.places, 1)[0] for level in draft.levels]
-    job = _Job(draft, class_weights, table.repeats, tuple(map(_record, examples)))
+    job = _Job(draft, class_weights, tuple(map(_record, examples)))
     solved: list[list[Any]] = [[None] * level.tree.cells for level in draft.levels]
     for _, cells in finished(table.client, "Cells", _tasks(job, table)):
         for level, cell, solution in cells:
@@ -77,7 +76,7 @@ def _parcels(job: _Job, part: Part, span: slice) -> pd.DataFrame:
     part, frames = Part(*(field[span] for field in part)), []
     for number, level in enumerate(job.draft.levels):
         lines, pairs = route(job.draft, level, rows_of(part, job.class_weights), part.places, 1)
-        if job.repeats:  # or one cell could get most of the table
+        if np.bincount(pairs[:, 0], minlength=1).max() > level.cell_size:  # copies could flood a worker
             lines = merged(lines)
             pairs = level.tree.route(lines.features)[0]
         records = np.empty(len(pairs), job.records[number])

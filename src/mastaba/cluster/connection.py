@@ -1,6 +1,7 @@
 """Reaches a cluster, checks its workers, and runs tasks on it."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
@@ -19,8 +20,12 @@ from mastaba.version import __version__
 LOCAL = "local"
 _PATIENCE = 5  # seconds, for a scheduler and then for its first worker
 _LOOPBACK = "127.0.0.1"
-# A shared value goes through the graph on purpose, so that it outlives any worker.
-_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+# Dask tells glibc to hand back memory at once, and a cell's arrays would be paged in again and again.
+WORKER_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "134217728"}
+_SETTINGS = {
+    "distributed.admin.large-graph-warning-threshold": "1 PB",  # in the graph, a value outlives any worker
+    **{f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in WORKER_ENVIRONMENT.items()},
+}
 
 
 @contextmanager
@@ -94,14 +99,20 @@ def _current() -> Client | None:
 
 
 def _local_cluster(workers: int) -> LocalCluster:
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host=_LOOPBACK,
-        dashboard_address=f"{_LOOPBACK}:0",  # with none, its status pages would still take a fixed port
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,  # a task's error is raised to the caller
-    )
+    before = set(os.environ)
+    try:
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",  # with none, its status pages would still take a fixed port
+            scheduler_kwargs={"dashboard": False},
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],  # Ctrl-C is the client's
+            silence_logs=logging.CRITICAL,  # a task's error is raised to the caller
+        )
+    finally:
+        for name in set(os.environ) - before:  # Dask leaves its workers' limit of one thread on us too
+            del os.environ[name]
 
 
 def _client(scheduler: Any) -> Client:
