@@ -43,9 +43,11 @@ def main() -> None:
 
 
 def publish(name: str, text: str) -> None:
-    marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    marked = re.compile(f"<!-- {name} -->.*?<!-- end -->", re.DOTALL)
     for page in DOCS.glob("*.md"):
-        rewritten, count = marked.subn(lambda _: f"{text}\n\n", page.read_text(encoding="utf-8"))
+        rewritten, count = marked.subn(
+            lambda _: f"<!-- {name} -->\n{text}\n\n<!-- end -->", page.read_text(encoding="utf-8")
+        )
         if count:
             page.write_text(rewritten, encoding="utf-8")
 

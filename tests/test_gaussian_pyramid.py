@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_breast_cancer, load_digits
@@ -165,3 +166,14 @@ def test_the_distance_is_bhattacharyyas(columns):
     assert gaussians.distances[0, 1] == pytest.approx(expected, rel=0.05)
     means, _ = gaussians.plane()
     np.testing.assert_allclose(means, [[-3, 0], [3, 0]], atol=0.1)
+
+
+@pytest.mark.parametrize("odd", [0.0, np.nan, 1e30])
+@pytest.mark.parametrize("container", [np.array, sp.csr_matrix])
+def test_a_large_batch_scores_as_its_rows_do(container, odd):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(0.4, (900, 30)) * np.arange(30.0)
+    model = GaussianPyramidSVC().fit(X, (X[:, 5] > 0) * 1 + (X[:, 9] > 0))
+    X[3, 5] = odd
+    alone = np.vstack([model.decision_function(row[None]) for row in X[:20]])
+    np.testing.assert_allclose(model.decision_function(container(X))[:20], alone, rtol=1e-9, atol=1e-9)

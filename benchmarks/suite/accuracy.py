@@ -125,7 +125,7 @@ def beside_peers(trials: Trials, chart: Path) -> None:
 def steps(trials: Trials) -> None:
     means = {step: trials.against_lightgbm(model, trials.small) for step, model in _STEPS.items()}
     print_table(
-        f"As a multiple of LightGBM's, over the {len(trials.small)} tables of up to {_MOST_FOR_ALL:,} training rows.",
+        f"As a multiple of LightGBM's, over {len(trials.small)} tables of up to {_MOST_FOR_ALL:,} rows.",
         ["Model", "Error", "Log loss", "Fit time"],
         (
             [step, f"{mean.accuracy:.2f}", f"{mean.log_loss:.2f}", ratio(mean.fit)]

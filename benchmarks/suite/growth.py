@@ -67,7 +67,10 @@ def commands() -> None:
         f"{_COMMAND_ROWS:,} rows",
         f"{10 * _COMMAND_ROWS:,} rows",
     ]
-    title = "Whole commands on a CSV of 10 numbers and 12 words a row. `compare` runs three methods, and `scan` gets a photo of 0.27 megapixels per 500 rows."
+    title = (
+        "Whole commands on a CSV of 10 numbers and 12 words a row. `compare` runs three methods, "
+        "and `scan` gets a photo of 0.27 megapixels per 500 rows."
+    )
     print_table(title, header, lines)
 
 

@@ -74,4 +74,4 @@ def _files(model: Any) -> list[str]:
             partial(mastaba.load, path),
             partial(save_onnx, model, Path(folder, "onnx")),
         )
-        return [*(duration(best_time(job)[0]) for job in jobs), f"{path.stat().st_size / 1e6:.2g} MB"]
+        return [*(duration(best_time(job)[0]) for job in jobs), f"{path.stat().st_size / 1e3:,.0f} kB"]

@@ -13,6 +13,7 @@ from mastaba.engine.lanes import (
     filled,
     greatest,
     if_greater,
+    item,
     lane_count,
     larger,
     load,
@@ -120,12 +121,12 @@ def solve_small(
         block = np.zeros((count, -(-count // lane_count(K)) * lane_count(K)))
         for i in range(count):
             for j in range(count):
-                block[i, j] = K[own[i], own[j]]
+                block[i, j] = item(K, own[i] * K.shape[1] + item(own, j))
         steps[problem] = pair_steps(
             block, np.zeros(count), residual, part, low[span], high[span], 0.9 * tol, most
         )
         for i in range(count):
-            for j in range(count):
+            for j in range(count if part[i] else 0):
                 residual[j] -= block[i, j] * part[i]
         top, bottom = extremes(residual, part, low[span], high[span])
         intercepts[problem] = (

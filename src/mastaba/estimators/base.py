@@ -75,7 +75,10 @@ class StagedClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> Array:
         self._require_fitted()
-        return score(self.stages_, self._values(X), thread_count(self.n_jobs))
+        return self._scored(self._values(X))
+
+    def _scored(self, values: Matrix) -> Array:
+        return score(self.stages_, values, thread_count(self.n_jobs))
 
 
 class Rows(NamedTuple):

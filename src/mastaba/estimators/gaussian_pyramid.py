@@ -17,7 +17,7 @@ from mastaba.errors import InputError
 from mastaba.estimators.base import Rows, TableClassifier, seed_of
 from mastaba.estimators.class_gaussians import ClassGaussians
 from mastaba.estimators.correlation import chain, pearson
-from mastaba.estimators.feature_reader import feature_reader
+from mastaba.estimators.feature_reader import feature_reader, folded_scores
 from mastaba.estimators.reduction import MOST_LEVELS, Source, by_class, make_mask, reduce_groups, unfold
 from mastaba.estimators.reduction import reduce as reduce
 from mastaba.stages.base import Flow, require, require_array, require_indices
@@ -37,6 +37,7 @@ _CROSS_VALIDATED_CELLS = 1 << 20  # a larger table can spare some rows, and is f
 _SPARE_SHARE, _MOST_SPARE_ROWS = 0.1, 20_000
 _SCORED_CELLS = 1 << 17  # at a time
 _MOST_GROWTH = 4  # oversampling stops at this many times the rows, and weights make up the rest
+_FOLDING_CELLS = 20_000  # fewer are encoded sooner than the weights are folded
 _TOLERANCE = 1e-4  # of the solver's objective
 
 
@@ -179,6 +180,14 @@ class GaussianPyramidSVC(TableClassifier):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # two columns become one
         return tags
+
+    def _scored(self, values: Matrix) -> Array:
+        encode, linear = self._parts()
+        worthwhile = values.shape[0] * values.shape[1] > _FOLDING_CELLS
+        scores = folded_scores(encode.curves, linear, values) if worthwhile else None
+        if scores is None:
+            return super()._scored(values)
+        return self.stages_[-1].apply(Flow(values, values, scores), 1).scores
 
     def _parts(self) -> tuple[Encode, Linear]:
         self._require_fitted()

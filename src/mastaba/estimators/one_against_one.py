@@ -9,9 +9,11 @@ from mastaba.engine.dual import WORKING_SET, Problem, solve
 from mastaba.engine.kernels import Kernel
 from mastaba.engine.pair_steps import solve_small
 from mastaba.engine.progress import announcer
-from mastaba.engine.threads import thread_map
+from mastaba.engine.threads import checkpoint, thread_map
 
 _SMALL_PAIR = 100  # rows, on average; below it a pair takes less time than calling the solver does
+_SMALL_PAIR_WORK = 5e6  # the same goes for a larger pair whose kernel costs less than this
+_BAND_ROWS, _MOST_BLOCK_BYTES = 500, 2**25
 _SMALL_PAIR_STEPS = 3000
 _SMALL_PAIRS_A_CALL = 1000  # so that Ctrl-C is seen
 
@@ -39,7 +41,8 @@ def train_pairs(kernel: Kernel, codes: Array, costs: Array, classes: int, limits
     order = np.flatnonzero(costs > 0)
     order = order[np.argsort(codes[order], kind="stable")]
     pairs = _Pairs(order, np.bincount(codes[order], minlength=classes), costs)
-    if classes > 2 and 2 * len(order) < _SMALL_PAIR * classes and 8 * len(kernel) ** 2 <= limits.cache_bytes:
+    size = 2 * len(order) / classes
+    if classes > 2 and (size < _SMALL_PAIR or size**2 * max(kernel.cost, 30) < _SMALL_PAIR_WORK):
         pairs.solve_small(kernel, limits)
     pairs.solve_rest(kernel, limits)
     weights = np.zeros((len(codes), classes - 1))
@@ -55,6 +58,7 @@ class _Pairs:
     def __init__(self, order: Array, counts: Array, costs: Array) -> None:
         numbers = np.arange(len(counts))
         sides = np.argwhere(numbers[:, None] < numbers)
+        self.order, self.counts, self.sides = order, counts, sides
         sizes = counts[sides].ravel()
         ends = np.cumsum(sizes)
         self.edges = np.append(0, ends[1::2])
@@ -67,20 +71,32 @@ class _Pairs:
         self.converged = True
 
     def solve_small(self, kernel: Kernel, limits: Limits) -> None:
-        matrix = dense(kernel.precise().block(np.arange(len(kernel)), limits.threads))
+        """Classes are put in bands. All pairs between two bands are one call, on one block."""
         most = _SMALL_PAIR_STEPS if limits.max_steps < 0 else min(limits.max_steps, _SMALL_PAIR_STEPS)
+        bands = (np.cumsum(self.counts) - self.counts) // _BAND_ROWS
+        row_bands, keys = np.repeat(bands, self.counts), bands[self.sides] @ (bands[-1] + 1, 1)
+        jobs = np.unique(keys).tolist()
+        room = min(_MOST_BLOCK_BYTES, limits.cache_bytes / min(limits.threads, len(jobs)))
 
-        def solve_some(first: int) -> None:
-            some, edges = (
-                slice(first, first + _SMALL_PAIRS_A_CALL),
-                self.edges[first:][: _SMALL_PAIRS_A_CALL + 1],
-            )
-            span = slice(edges[0], edges[-1])
-            parts = (part[span] for part in self.problem[:3])
-            solved = solve_small(matrix, self.rows[span], edges - edges[0], *parts, float(limits.tol), most)
-            self.coefficients[span], self.intercepts[some], self.steps[some] = solved
+        def solve_bands(key: int) -> None:
+            first, second = divmod(key, bands[-1] + 1)
+            rows = np.sort(self.order[(row_bands == first) | (row_bands == second)])
+            if 8 * len(rows) ** 2 > room:
+                return
+            matrix = dense(kernel.precise().block(rows, max(1, limits.threads // len(jobs))))
+            pairs = np.flatnonzero(keys == key)
+            for at in range(0, len(pairs), _SMALL_PAIRS_A_CALL):
+                checkpoint()
+                some = pairs[at : at + _SMALL_PAIRS_A_CALL]
+                sizes = self.edges[some + 1] - self.edges[some]
+                edges = np.append(0, np.cumsum(sizes))
+                span = np.arange(edges[-1]) + np.repeat(self.edges[some] - edges[:-1], sizes)
+                places, parts = np.empty(len(kernel), np.int64), (part[span] for part in self.problem[:3])
+                places[rows] = np.arange(len(rows))
+                solved = solve_small(matrix, places[self.rows[span]], edges, *parts, float(limits.tol), most)
+                self.coefficients[span], self.intercepts[some], self.steps[some] = solved
 
-        thread_map(solve_some, range(0, len(self.steps), _SMALL_PAIRS_A_CALL), limits.threads)
+        thread_map(solve_bands, jobs, limits.threads)
         self.intercepts = np.where(np.isnan(self.walkovers), self.intercepts, self.walkovers)
 
     def solve_rest(self, kernel: Kernel, limits: Limits) -> None:

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from mastaba.engine.arrays import Array
-from mastaba.validation.calibration import probabilities
+from mastaba.engine.arrays import Array, dense
+from mastaba.validation.calibration import log_loss
 
 _USUAL_FACTOR = 1.0  # for scores that aim at ±1. Each factor is held to it as firmly as by one row
 _MOST_CELLS = 200_000
@@ -19,14 +19,13 @@ def blend(scores: list[Array], codes: Array, weights: Array) -> Array:
         return np.full(len(scores), _USUAL_FACTOR)
     rows, width = min(len(codes), _MOST_CELLS // scores[0].shape[1]), scores[0].shape[1]
     design = np.column_stack([*(part[:rows].ravel() for part in scores), np.ones(rows * width)])
-    truth, weights = codes[:rows, None] == np.arange(max(width, 2)), weights[:rows] / weights[:rows].mean()
+    codes, weights = dense(codes[:rows], np.int64), weights[:rows] / weights[:rows].mean()
     usual = np.append(np.full(len(scores), _USUAL_FACTOR), 0)  # the last factor is a bias
 
     def loss(factors: Array) -> tuple[float, Array]:
-        shares, drift = probabilities((design @ factors).reshape(rows, width)), factors - usual
-        excess = ((shares - truth) * weights[:, None])[:, -width:]
-        value = drift @ drift / 2 - weights @ np.log(shares[truth] + 1e-300)
-        return value / rows, (excess.ravel() @ design + drift) / rows
+        value, excess = log_loss((design @ factors).reshape(rows, width), codes, weights, 0.0)
+        drift = factors - usual
+        return (value + drift @ drift / 2) / rows, (excess.ravel() @ design + drift) / rows
 
     def best(allowed: Array) -> Array:
         bounds = [(1e-6, None) if on else (0, 0) for on in allowed] + [(None, None)]

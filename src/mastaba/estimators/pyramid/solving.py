@@ -13,14 +13,13 @@ from mastaba.engine.threads import thread_map
 from mastaba.estimators.base import Rows
 from mastaba.estimators.pyramid.levels import Level
 from mastaba.estimators.pyramid.planning import Draft
-from mastaba.estimators.pyramid.tuning import row_ridges
+from mastaba.estimators.pyramid.tuning import LEAST_RIDGE, row_ridges
 from mastaba.stages.base import flow_through
 from mastaba.validation.splits import row_hashes
 
 _TOLERANCE, _STEPS_PER_ROW = 0.2, 50  # scores are compared with ±1, and a tighter fit predicts no better
 _MOST_STORED = 10_500  # rows; their kernel matrix takes 440 MB
 _PASSES, _WRITING, _READING = 3.2, 8, 37  # as measured, and as `Points.cost` counts
-_MOST_COPIES = 100  # of one point that count in full; more would only stiffen the problem
 _OVERFULL = 2  # times the cell size; past it a cell is solved in parts, which are averaged
 
 
@@ -65,6 +64,11 @@ def members(pairs: Array, cells: int) -> list[Array]:
 def solve_cell(level: Level, cell: int, lines: Lines, classes: int, threads: int) -> Solved:
     """The result does not depend on the order of the lines."""
     lines = merged(lines)
+    point = np.unique(row_hashes(lines.features, 0), return_inverse=True)[1]
+    stiffness = np.bincount(point, lines.weights)[point] * min(1, LEAST_RIDGE / level.kernel.ridge)
+    lines = lines._replace(
+        weights=lines.weights / np.maximum(1, stiffness)
+    )  # a point's labels keep their odds
     count = 1 + len(lines.codes) // (_OVERFULL * level.cell_size)
     parts = [_solve_part(level, lines.take(slice(at, None, count)), classes, threads) for at in range(count)]
     features = np.concatenate([lines.features[at::count] for at in range(count)])
@@ -83,10 +87,8 @@ def merged(lines: Lines) -> Lines:
     points, kinds = row_hashes(lines.features, 0), 2 * lines.codes + lines.held
     order = np.lexsort((lines.weights, kinds, points))
     new_point = np.r_[True, np.diff(points[order]) != 0]
-    point, weights = np.cumsum(new_point) - 1, lines.weights[order]
-    weights = weights * np.minimum(1, _MOST_COPIES / np.bincount(point))[point]
     starts = np.flatnonzero(new_point | np.r_[True, np.diff(kinds[order]) != 0])
-    return lines.take(order[starts])._replace(weights=np.add.reduceat(weights, starts))
+    return lines.take(order[starts])._replace(weights=np.add.reduceat(lines.weights[order], starts))
 
 
 def _solve_part(

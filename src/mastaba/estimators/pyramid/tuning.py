@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mastaba.columns.labels import signs
-from mastaba.engine.arrays import Array
+from mastaba.engine.arrays import Array, dense
 from mastaba.engine.jit import compiled
 from mastaba.engine.points import Formula
 from mastaba.engine.slopes import Slopes, loss_slopes
 from mastaba.estimators.pyramid.recipe import Recipe
-from mastaba.validation.calibration import probabilities
+from mastaba.validation.calibration import log_loss
 
 _FOLDS = 3
+_USUAL_FACTOR, _FACTOR_PRIOR = 3.0, 0.2  # from scores to logits
 _ROWS_FOR_MORE_STEPS, _MOST_MORE_STEPS = 20_000, 2.5
 _GLOBAL_SHARE = 0.1  # of the steps: these draw rows from everywhere, since no metric is known yet
 _SEARCHED_CELLS = 1e7
@@ -27,7 +28,7 @@ _CAUTION = 0.2  # a feature whose slopes are this small beside the typical ones 
 _PRIOR = 0.6  # how firmly the log scales are held to their start, in units of one row's loss
 _MIX_FROM, _MOST_MIXED, _ROWS_PER_MIX_ENTRY = 0.3, 64, 12
 _NEGLIGIBLE = {"exponential": 0.05, "manhattan": 0.02}  # of a scale; less where all scales are small
-_LEAST_RIDGE, _MOST_RIDGE = 1e-4, 1e6
+LEAST_RIDGE, _MOST_RIDGE = 1e-3, 1e6  # of one row; a lower ridge only stiffens the problem
 
 
 class Tuned(NamedTuple):
@@ -50,7 +51,7 @@ class Sample(NamedTuple):
 
 
 def row_ridges(ridge: float, weights: Array) -> Array:
-    return np.clip(ridge / weights, min(_LEAST_RIDGE, ridge), _MOST_RIDGE)
+    return np.clip(ridge / weights, min(LEAST_RIDGE, ridge), _MOST_RIDGE)
 
 
 def tune(
@@ -155,16 +156,14 @@ def _slopes(
 
 def _log_loss_slope(scores: Array, codes: Array, weights: Array) -> Array:
     """At each score, once all are multiplied by the factor that suits them best."""
-    both = scores if scores.shape[1] > 1 else np.hstack([-scores, scores])
-    truth = codes[:, None] == np.arange(both.shape[1])
-    factor = usual = 1.5 if scores.shape[1] == 1 else 3.0
-    for _ in range(4):
-        expected = probabilities(both * factor) * both
-        mean = expected.sum(1)
-        slope, bend = weights @ (mean - both[truth]), weights @ ((expected * both).sum(1) - mean**2)
-        factor = np.clip(factor - (slope + 0.3 * (factor - usual)) / (bend + 0.3), factor / 1.5, factor * 1.5)
-    slopes = (probabilities(both * factor) - truth) * factor * weights[:, None]
-    return slopes if scores.shape[1] > 1 else 2 * slopes[:, 1:]
+    scores, factor = dense(scores), _USUAL_FACTOR
+    for _ in range(4):  # Newton's method, with the bend from a second slope close by
+        slope, further = (
+            np.vdot(log_loss(scores * at, codes, weights, 0.0)[1], scores) for at in (factor, factor + 0.01)
+        )
+        step = (slope + _FACTOR_PRIOR * (factor - _USUAL_FACTOR)) / ((further - slope) / 0.01 + _FACTOR_PRIOR)
+        factor = min(max(factor - step, factor / 1.5), factor * 1.5)
+    return factor * log_loss(scores * factor, codes, weights, 0.0)[1]
 
 
 def _pruned(kernel: Tuned) -> Tuned:
