@@ -18,6 +18,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in examples(page):
+        if "import onnxruntime" in example:
+            pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python")
         exec(compile(example, page.name, "exec"), names)
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse as sp
@@ -25,6 +24,8 @@ from mastaba.cli import main
 from mastaba.export import graph, to_onnx
 from mastaba.stages.cells import Cells
 from mastaba.stages.linear import Mix
+
+onnxruntime = pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python")
 
 ESTIMATORS = [
     SVC(),

@@ -95,7 +95,7 @@ def test_contributions_are_the_polygons_and_sum_to_the_score(classes):
     both = np.c_[np.zeros(1500), scores] if classes == 2 else scores
     np.testing.assert_array_equal(model.predict(frame), both.argmax(1))
     assert (np.diff(np.take_along_axis(chances, both.argsort(1), 1)) >= 0).all()
-    bent, text = model.polygons_["bent"][:-1], model.polygons_["text"]
+    bent, text = model.polygons_["bent"].iloc[:-1], model.polygons_["text"]
     np.testing.assert_allclose(parts[:, 0, -1], np.interp(frame["bent"], bent.index, bent.iloc[:, -1]))
     np.testing.assert_allclose(parts[frame["text"] == "b", 3][0], text.loc["b"])
     np.testing.assert_allclose(parts[frame["text"].isna(), 3][0], text.iloc[-1])

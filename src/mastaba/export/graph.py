@@ -29,7 +29,7 @@ class Graph:
         """The result of one operator. An input that is no Tensor becomes a constant."""
         names = [(part if isinstance(part, Tensor) else self.constant(part)).name for part in inputs]
         result = Tensor(self, next(self._names))
-        self.nodes.append(helper.make_node(kind, names, [result.name], **attributes))
+        self.nodes.append(helper.make_node(kind, names, [result.name], result.name, **attributes))
         return result
 
     def constant(self, value: Any) -> "Tensor":

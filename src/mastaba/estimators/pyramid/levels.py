@@ -49,7 +49,8 @@ class Round(NamedTuple):
     number: int
     values: Matrix  # of the whole sample
     held: Array  # a mask
-    others: Sample
+    tuned_on: Array  # row numbers
+    sample: Sample  # of those rows
     relevance: Array  # of each column
 
 
@@ -60,7 +61,7 @@ def plan_level(
     relevance = round_.relevance[curves.sources()] if len(curves.columns) else np.zeros(1)
     start = (1 + relevance / (relevance.mean() or 1)) ** _FIRST_GUESS
     rng = np.random.default_rng([seed, round_.number, KERNELS.index(kind)])
-    kernel = tune(kind, features[~round_.held], start, round_.others, recipe, rng)
+    kernel = tune(kind, features[round_.tuned_on], start, round_.sample, recipe, rng)
 
     curves, kept = scaled(curves, kernel.scales), kernel.scales > 0
     features = dense(features[:, kept] * kernel.scales[kept].astype(np.float32), np.float32)

@@ -112,12 +112,15 @@ def _held_bounds(codes: Array, places: Array, recipe: Recipe) -> list[float]:
 
 def _round(number: int, sample: Rows, places: Array, held: Array, scores: Array, spreads: Array) -> Round:
     rows = np.flatnonzero(~held)
-    codes, weights, scores = sample.codes[rows], sample.weights[rows], scores[rows]
+    # Copies are adjacent. Each set is tuned on as one row, or a batch would hold too few distinct ones.
+    firsts = np.flatnonzero(np.r_[True, (np.diff(places[rows]) != 0) | (np.diff(sample.codes[rows]) != 0)])
+    rows, weights = rows[firsts], np.add.reduceat(sample.weights[rows], firsts)
+    codes, scores = sample.codes[rows], scores[rows]
     targets = signs(codes, max(2, scores.shape[1]))
     misses = targets * np.maximum(0, 1 - targets * scores)
     hardness = ((misses**2).max(1) + _LEAST_HARDNESS) * weights
     relevance = np.hypot(spreads, pair_effects(sample.values, rows, misses, spreads))
-    return Round(number, sample.values, held, Sample(codes, weights, places[rows], hardness), relevance)
+    return Round(number, sample.values, held, rows, Sample(codes, weights, places[rows], hardness), relevance)
 
 
 def _plan_levels(

@@ -51,7 +51,7 @@ class Sample(NamedTuple):
 
 
 def row_ridges(ridge: float, weights: Array) -> Array:
-    return np.clip(ridge / weights, min(LEAST_RIDGE, ridge), _MOST_RIDGE)
+    return np.clip(ridge / weights, np.clip(ridge, 1 / _MOST_RIDGE, LEAST_RIDGE), _MOST_RIDGE)
 
 
 def tune(
@@ -148,7 +148,7 @@ def _slopes(
     weights, targets = sample.weights[rows], signs(codes, max(2, len(present))).T.copy()
 
     def loss_slope(scores: Array) -> Array:
-        return _log_loss_slope(scores.T, codes, weights).T
+        return _log_loss_slope(scores.T, codes, weights / weights.mean()).T
 
     ridges = row_ridges(kernel.ridge, weights)
     return loss_slopes(features, targets, ridges, held, kernel.formula, loss_slope, full)
