@@ -122,8 +122,7 @@ def test_a_loaded_model_is_the_same_and_saving_repeats(case, path):
     [
         [False, True],
         [-1.0, 1.0],
-        ["", "é\ud800x"],
-        ["a", "é\0x"],
+        ["", "é\0\ud800x"],
         [b"a", b"\xff"],
         [1, 2**80],
         [np.int8(1), np.int8(2)],

@@ -28,7 +28,9 @@ def encode_labels(y: Any, rows: int) -> tuple[Array, Array]:
         raise InputError(f"Found input variables with inconsistent numbers of samples: {[rows, len(labels)]}")
     if labels.dtype.kind == "c":
         raise InputError("The labels are complex. Complex data not supported.")
-    codes, distinct = pd.factorize(labels)  # hashing, where np.unique would sort every row
+    # Hashing is quicker than sorting, but pandas 2 confuses some strings that NumPy can hold.
+    sort = labels.dtype.kind == "U"
+    codes, distinct = np.unique(labels, return_inverse=True)[::-1] if sort else pd.factorize(labels)
     if codes.min() < 0:
         raise InputError(f"Row {codes.argmin()} has no label: y contains NaN or None.")
     if any(isinstance(label, float | np.floating) and not float(label).is_integer() for label in distinct):
