@@ -309,3 +309,11 @@ def test_the_budget_is_used_and_kept_on_a_made_up_clock(seconds, monkeypatch):
 
     cost = budget.fit_within(seconds, fit, 2_000_000, recipes)
     assert cost >= min(seconds / 4, seconds_for(recipes[-1], 2_000_000))
+
+
+@pytest.mark.parametrize("model", [fast(), mastaba.PolygonSVC()], ids=repr)
+@pytest.mark.parametrize("positives", [4, 10, 20])
+def test_a_handful_of_clear_positives_is_learned(model, positives):
+    X, y = np.random.default_rng(0).normal(size=(2000, 5)), np.arange(2000) % 1000 < positives
+    X[y, :2] += 6
+    assert recall_score(y[1000:], model.fit(X[:1000], y[:1000]).predict(X[1000:])) >= 0.75

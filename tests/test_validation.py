@@ -57,3 +57,14 @@ def test_a_blend_finds_the_true_factors_and_drops_noise():
     )
     assert blend(parts, codes, weights) == pytest.approx([2, 0.5, 0], rel=0.08)
     assert [beats_chance(part, codes, weights) for part in parts] == [True, True, False]
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_noise_seldom_beats_chance(classes):
+    rng = np.random.default_rng(0)
+    codes, weights, shape = (
+        np.arange(300) % 7 % classes,
+        rng.uniform(0.2, 3, 300),
+        (300, classes - (classes == 2)),
+    )
+    assert 2 <= sum(beats_chance(rng.normal(size=shape), codes, weights) for _ in range(400)) <= 20

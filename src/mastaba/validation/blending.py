@@ -9,7 +9,7 @@ from mastaba.validation.calibration import log_loss
 _USUAL_FACTOR = 1.0  # for scores that aim at ±1. Each factor is held to it as firmly as by one row
 _MOST_CELLS = 200_000
 _LEAST_SHARE = 0.06  # a model with less is not worth its time at prediction
-_FEWEST_JUDGES = 40  # fewer rows cannot show that a model is useless
+_FEWEST_JUDGES = 15  # rows outside the largest class; fewer cannot show that a model is useless
 _CHANCE = 2.0  # in standard errors
 
 
@@ -39,9 +39,10 @@ def blend(scores: list[Array], codes: Array, weights: Array) -> Array:
 
 def beats_chance(scores: Array, codes: Array, weights: Array) -> bool:
     """Whether the scores go with the labels more than a shuffle's would."""
-    if len(scores) < _FEWEST_JUDGES:
+    if len(codes) - np.bincount(codes, minlength=1).max() < _FEWEST_JUDGES:
         return True
     truth = codes[:, None] == np.arange(max(2, scores.shape[1]))[-scores.shape[1] :]
     centred = [part - weights @ part / weights.sum() for part in (scores, truth)]
-    agreement = weights * (centred[0] * centred[1]).sum(1)
-    return bool(agreement.sum() > _CHANCE * np.sqrt((agreement**2).sum()))
+    pulls = weights[:, None] * centred[1]
+    shuffled_variance = np.vdot(pulls.T @ pulls, centred[0].T @ centred[0]) / len(scores)
+    return bool(np.vdot(pulls, centred[0]) > _CHANCE * np.sqrt(shuffled_variance))

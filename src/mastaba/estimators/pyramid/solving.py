@@ -47,9 +47,8 @@ class Solved(NamedTuple):
 def route(draft: Draft, level: Level, rows: Rows, places: Array, threads: int) -> tuple[Lines, Array]:
     """The lines of any part of the table, and the two cells that each belongs to (one, if named twice)."""
     features = flow_through(level.encoder, rows.values, threads).features
-    lines = Lines(
-        features, rows.codes, rows.weights / draft.mean_weight, draft.held[level.round].covers(places)
-    )
+    held = draft.held[level.round].covers(places)
+    lines = Lines(features, rows.codes, rows.weights / draft.mean_weight, held)
     return lines, level.tree.route(features, threads)[0]
 
 
@@ -63,12 +62,7 @@ def members(pairs: Array, cells: int) -> list[Array]:
 
 def solve_cell(level: Level, cell: int, lines: Lines, classes: int, threads: int) -> Solved:
     """The result does not depend on the order of the lines."""
-    lines = merged(lines)
-    point = np.unique(row_hashes(lines.features, 0), return_inverse=True)[1]
-    stiffness = np.bincount(point, lines.weights)[point] * min(1, LEAST_RIDGE / level.kernel.ridge)
-    lines = lines._replace(
-        weights=lines.weights / np.maximum(1, stiffness)
-    )  # a point's labels keep their odds
+    lines = _lightened(merged(lines), max(1, level.kernel.ridge / LEAST_RIDGE))
     count = 1 + len(lines.codes) // (_OVERFULL * level.cell_size)
     parts = [_solve_part(level, lines.take(slice(at, None, count)), classes, threads) for at in range(count)]
     features = np.concatenate([lines.features[at::count] for at in range(count)])
@@ -89,6 +83,13 @@ def merged(lines: Lines) -> Lines:
     new_point = np.r_[True, np.diff(points[order]) != 0]
     starts = np.flatnonzero(new_point | np.r_[True, np.diff(kinds[order]) != 0])
     return lines.take(order[starts])._replace(weights=np.add.reduceat(lines.weights[order], starts))
+
+
+def _lightened(lines: Lines, most: float) -> Lines:
+    """No point weighs more than `most`, and the labels at a point keep their odds."""
+    point = np.unique(row_hashes(lines.features, 0), return_inverse=True)[1]
+    totals = np.bincount(point, lines.weights)[point]
+    return lines._replace(weights=lines.weights / np.maximum(1, totals / most))
 
 
 def _solve_part(
@@ -126,8 +127,6 @@ def _kernel(level: Level, lines: Lines, targets: Array, threads: int) -> Kernel:
 def _averaged(features: Array, parts: list[list[Solution]]) -> tuple[Array, Array, Array]:
     """The support vectors and weights, as panels, and the intercept of the parts' mean."""
     weights = np.hstack([[solution.coefficients for solution in part] for part in parts]).T / len(parts)
-    intercept, used = (
-        np.mean([[solution.intercept for solution in part] for part in parts], axis=0),
-        weights.any(1),
-    )
+    intercept = np.mean([[solution.intercept for solution in part] for part in parts], axis=0)
+    used = weights.any(1)
     return to_panels(features[used]), to_panels(weights[used]), intercept
