@@ -142,9 +142,10 @@ def _draw(trials: Trials, path: Path) -> None:
         accuracy = 100 * np.mean([trials.result(model, table).accuracy for table in trials.small])
         colour = "#666666" if model in ("LightGBM", _PEER) else "#b5541c"
         axes.scatter(seconds, accuracy, 45, colour)
+        lift = -15 if model.endswith("fast") else 7  # clear of its neighbour's label
         label = f"{model}, untuned" if model in ("SVC", _PEER) else model
         axes.annotate(
-            label, (seconds, accuracy), (0, 7), textcoords="offset points", ha="center", color=colour
+            label, (seconds, accuracy), (0, lift), textcoords="offset points", ha="center", color=colour
         )
     axes.set(xscale="log", xlabel="Seconds to train (geometric mean)", ylabel="Mean held-out accuracy, %")
     axes.set_title(f"{len(trials.small)} tables of up to {_MOST_FOR_ALL:,} training rows", fontsize=10)

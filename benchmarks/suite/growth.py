@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
-from reproduction.common import print_table
+from reproduction.common import print_table, timed
 from sklearn.datasets import load_sample_image
 
 import mastaba
 from suite import tables
-from suite.measure import best_time, duration, in_new_process, ratio
+from suite.measure import duration, in_new_process, ratio
 
 _ROWS = {
     "PyramidSVC": 300_000,
@@ -41,7 +41,12 @@ _COMMANDS = (
 def estimators() -> None:
     header = ["Estimator", "n", "Fit", "Predict n rows", "Save", "Load", "Peak memory at n", "At 10 n"]
     print_table(
-        "On 20 columns: the time at 10 n, and its multiple of the time at n.", header, map(_line, _ROWS)
+        (
+            "On 20 columns: the time at 10 n, and its multiple of the time at n. "
+            "Both are the best of three, but for the pyramid's fit."
+        ),
+        header,
+        map(_line, _ROWS),
     )
 
 
@@ -97,7 +102,7 @@ def _measure(name: str, rows: int) -> list[float]:
             partial(mastaba.save, model, path),
             partial(mastaba.load, path),
         )
-        return [best_time(job)[0] for job in jobs]
+        return [timed(job, 1 if name == "PyramidSVC" and job is jobs[0] else 3)[0] for job in jobs]
 
 
 def _all_commands(rows: int) -> Iterator[tuple[float, float]]:
