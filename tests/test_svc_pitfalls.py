@@ -212,6 +212,15 @@ def test_threads_forks_and_worker_processes_give_the_serial_result():
     np.testing.assert_array_equal(*(search.cv_results_["mean_test_score"] for search in searches))
 
 
+@pytest.fixture
+def ctrl_c():
+    """A process that a shell starts in the background inherits an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("classes", [2, 4])
 def test_ctrl_c_stops_every_thread(classes):
     expected = threaded_fit()
