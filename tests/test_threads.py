@@ -1,5 +1,7 @@
 import threading
+import weakref
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -40,3 +42,12 @@ def test_spans_cover_each_row_once(length, parts, multiple):
     found = spans(length, parts, multiple)
     assert [row for span in found for row in range(length)[span]] == list(range(length))
     assert all(span.start % multiple == 0 for span in found)
+
+
+def test_nothing_outlives_a_map():
+    for _ in range(200):
+        data = np.ones(3)
+        watched = weakref.ref(data)
+        assert thread_map(data.item, [0, 1], 2) == [1, 1]
+        del data
+        assert watched() is None

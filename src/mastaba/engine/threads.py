@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import count, pairwise
 from numbers import Integral
 from typing import Any, TypeVar
@@ -75,7 +75,7 @@ def thread_map(job: Callable[[Item], Result], items: Iterable[Item], threads: in
     todo = list(items)
     if threads <= 1 or len(todo) <= 1:
         return [job(item) for item in todo]
-    results: list[Any] = [None] * len(todo)
+    slots: list[Any] = [partial(job, item) for item in todo]  # each call gives way to its result
     failures: list[BaseException] = []
     outer = getattr(_this_thread, "watched", ())
     tickets = count()
@@ -83,9 +83,9 @@ def thread_map(job: Callable[[Item], Result], items: Iterable[Item], threads: in
     def work() -> None:
         _this_thread.watched = (*outer, failures)
         try:
-            while (index := next(tickets)) < len(todo):
+            while (index := next(tickets)) < len(slots):
                 checkpoint()
-                results[index] = job(todo[index])
+                slots[index] = slots[index]()
         except BaseException as failure:
             failures.append(failure)
         finally:
@@ -102,6 +102,8 @@ def thread_map(job: Callable[[Item], Result], items: Iterable[Item], threads: in
         raise
     if failures:
         raise failures[0]
+    results = slots.copy()
+    slots.clear()  # a cancelled helper waits in the pool's queue, and must not keep arrays alive
     return results
 
 
