@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mastaba.engine.arrays import Array
+from mastaba.engine.dual import Problem
 from mastaba.engine.jit import compiled
 from mastaba.engine.pair_steps import pair_steps
 from mastaba.engine.points import Formula, Points, kernel_block
@@ -46,7 +47,7 @@ def loss_slopes(
     every, rows = points.every, len(features)
     block, held = kernel_block(formula, points, every, points, every, 1), held[:, None]
     labels = signs * ~held
-    low, high = np.where(labels < 0, -np.inf, 0), np.where(labels > 0, np.inf, 0)
+    _, low, high, _ = Problem.squared_hinge(labels, ridge)
     c = _solve_all(block, ridge, labels, low, high, np.full(labels.shape[:2], _TOLERANCE), _STEPS_PER_ROW)
     free = c != 0
     support, counts = np.flatnonzero(free.any((0, 1))), np.maximum(free.sum(2, keepdims=True), 1)

@@ -84,15 +84,15 @@ class _Pairs:
             if 8 * len(rows) ** 2 > room:
                 return
             matrix = dense(kernel.precise().block(rows, max(1, limits.threads // len(jobs))))
-            pairs = np.flatnonzero(keys == key)
+            pairs, places = np.flatnonzero(keys == key), np.empty(len(kernel), np.int64)
+            places[rows] = np.arange(len(rows))
             for at in range(0, len(pairs), _SMALL_PAIRS_A_CALL):
                 checkpoint()
                 some = pairs[at : at + _SMALL_PAIRS_A_CALL]
                 sizes = self.edges[some + 1] - self.edges[some]
                 edges = np.append(0, np.cumsum(sizes))
                 span = np.arange(edges[-1]) + np.repeat(self.edges[some] - edges[:-1], sizes)
-                places, parts = np.empty(len(kernel), np.int64), (part[span] for part in self.problem[:3])
-                places[rows] = np.arange(len(rows))
+                parts = (part[span] for part in self.problem[:3])
                 solved = solve_small(matrix, places[self.rows[span]], edges, *parts, float(limits.tol), most)
                 self.coefficients[span], self.intercepts[some], self.steps[some] = solved
 
