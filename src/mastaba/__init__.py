@@ -8,10 +8,10 @@ from mastaba.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mastaba.estimators.gaussian_pyramid import GaussianPyramidSVC as GaussianPyramidSVC
-    from mastaba.estimators.gaussian_pyramid import reduce as reduce
     from mastaba.estimators.pfw import PFWClassifier as PFWClassifier
     from mastaba.estimators.polygon import PolygonSVC as PolygonSVC
     from mastaba.estimators.pyramid import PyramidSVC as PyramidSVC
+    from mastaba.estimators.reduction import reduce as reduce
     from mastaba.estimators.svc import SVC as SVC
     from mastaba.estimators.table_model import TableModel as TableModel
     from mastaba.files.model_file import load as load
@@ -35,7 +35,7 @@ _HOMES = {
     "load": "files.model_file",
     "save": "files.model_file",
     "read_table": "files.reading",
-    "reduce": "estimators.gaussian_pyramid",
+    "reduce": "estimators.reduction",
     "compare": "workflow.comparison",
     "evaluate": "workflow.evaluation",
     "explain": "workflow.explanation",

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from mastaba import InputError, read_table
+from mastaba.files.options import Options
 from mastaba.files.reading import read_training_table
-from mastaba.files.source import Options, TableWarning
+from mastaba.files.source import TableWarning
 from mastaba.workflow.prediction import predict
 from mastaba.workflow.training import train
 

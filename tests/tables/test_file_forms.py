@@ -17,8 +17,10 @@ from sklearn.datasets import dump_svmlight_file
 
 from mastaba import InputError, load, read_table
 from mastaba.columns.plan import MOST_COLUMNS
+from mastaba.engine.threads import ahead
+from mastaba.files.options import Options
 from mastaba.files.reading import read_training_table
-from mastaba.files.source import LONGEST_CELL, Options, TableWarning, ahead
+from mastaba.files.source import LONGEST_CELL, TableWarning
 from mastaba.workflow.prediction import predict
 from mastaba.workflow.training import train
 

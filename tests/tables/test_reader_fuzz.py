@@ -18,8 +18,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mastaba import InputError, load, read_table
+from mastaba.files.options import Options
 from mastaba.files.reading import read_training_table
-from mastaba.files.source import Options
 from mastaba.workflow.evaluation import evaluate
 from mastaba.workflow.prediction import predict
 

@@ -54,7 +54,7 @@ def _word(metavar: str, text: str) -> Any:
     return Annotated[str | None, Option(metavar=metavar, help=text)]
 
 
-# Each is a field of `files.source.Options`.
+# Each is a field of `files.options.Options`.
 _READING = {
     "header": Annotated[
         bool | None,

@@ -74,12 +74,11 @@ def train(
     if output is None:
         terminal.warn("The model was not saved. Pass -o MODEL to keep it.")
     else:
-        rows = f"{result.table.rows:,} rows" + f" but the {result.kept_out:,} held out" * bool(
-            result.kept_out
-        )
-        rows = (
-            f"as many of the {rows} as time allowed" if time_budget and method == "pyramid" else f"all {rows}"
-        )
+        rows = f"all {result.table.rows:,} rows"
+        if result.kept_out:
+            rows += f" but the {result.kept_out:,} held out"
+        elif time_budget and method == "pyramid":
+            rows = f"as many of the {result.table.rows:,} rows as time allowed"
         terminal.tell(f"Saved {output}, fitted on {rows}.")
 
 
@@ -96,7 +95,7 @@ def predict(
     **options: Any,
 ) -> None:
     """Write each row's IDs, prediction and probabilities."""
-    from mastaba.files.source import Options
+    from mastaba.files.options import Options
     from mastaba.files.writing import write_csv
     from mastaba.workflow import models, prediction
 

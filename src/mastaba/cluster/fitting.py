@@ -17,22 +17,18 @@ from mastaba.engine.progress import announcer
 from mastaba.engine.threads import single_threaded_blas, thread_count
 from mastaba.errors import InputError
 from mastaba.estimators import pfw_tallies as tallies
-from mastaba.estimators.base import seed_of
-from mastaba.estimators.pfw import PFWClassifier
+from mastaba.estimators.base import adopt_columns, describe_input, seed_of
+from mastaba.estimators.pfw import PFWClassifier, keep_tallies
 from mastaba.estimators.pyramid import PyramidSVC
 from mastaba.estimators.pyramid.assembly import assemble
+from mastaba.estimators.pyramid.estimator import recipe_of
 from mastaba.estimators.pyramid.planning import plan, sample_size
-from mastaba.estimators.table_model import (
-    _FINGERPRINTS,
-    TableModel,
-    fingerprints,
-    positive_index,
-    typical_values,
-)
+from mastaba.estimators.table_model import TableModel
+from mastaba.estimators.traces import fingerprints, lowest_prints, typical_values
 from mastaba.stages.base import chunks
 from mastaba.stages.curves import Encode
 from mastaba.stages.standard import standard_encoding
-from mastaba.validation.metrics import METRICS, decision_weights
+from mastaba.validation.metrics import decision_weights, positive_index
 
 _HELD_SHARE, _MOST_HELD = 0.2, 50_000
 _NEGLIGIBLE = 0.01  # of the rows: so few are not worth a second fit
@@ -59,10 +55,8 @@ def require_spreadable(model: Any) -> None:
         inner._validate_params()
         if inner.time_budget is not None:
             raise InputError("A fit on a cluster takes no time budget. The effort fast makes it shorter.")
-    if (metric := getattr(model, "metric", None)) is not None and str(metric).replace(
-        "_", "-"
-    ) not in METRICS:
-        raise InputError(f"metric must be None or one of {', '.join(METRICS)}, not {metric!r}.")
+    if isinstance(model, TableModel):
+        model.check_settings()
 
 
 def fit_model(model: Any, table: Table, report: bool = False) -> Scored:
@@ -102,22 +96,15 @@ def _positive(model: TableModel, table: Table) -> int | None:
 def _fit_inside(model: TableModel, table: Table, positive: int | None, weights: Array | None) -> None:
     estimator = model.estimator_ = clone(model.estimator)  # the last fit's is let go first
     sample, encoding = _fit_estimator(estimator, table, encoded=True)
-    model._adopt(estimator, table.plan, encoding)
-    model.positive_, model.decision_weights_, model.typical_ = (
-        positive,
-        weights,
-        typical_values(sample.values),
-    )
-    tasks = [delayed(_lowest_prints)(part) for part in table.parts]
-    model.fingerprints_ = _reduced(table, "Fingerprinting", tasks, _lowest)
+    model.adopt(estimator, table.plan, encoding)
+    model.positive_, model.decision_weights_ = positive, weights
+    model.typical_ = typical_values(sample.values)
+    tasks = [delayed(_prints)(part) for part in table.parts]
+    model.fingerprints_ = _reduced(table, "Fingerprinting", tasks, lowest_prints)
 
 
-def _lowest_prints(part: Part) -> Array:
-    return _lowest(fingerprints(part.values))
-
-
-def _lowest(*hashes: Array) -> Array:
-    return np.sort(np.concatenate(hashes))[:_FINGERPRINTS].copy()
+def _prints(part: Part) -> Array:
+    return lowest_prints(fingerprints(part.values))
 
 
 def _reduced(table: Table, step: str, tasks: list[Delayed], join: Callable[[Any, Any], Any]) -> Any:
@@ -149,13 +136,14 @@ def _fit_estimator(model: Any, table: Table, encoded: bool = False) -> tuple[Par
 
 
 def _fit_pyramid(model: PyramidSVC, table: Table, sample: Part, weights: Array, seed: int) -> None:
-    rows, total, recipe = rows_of(sample, weights), round(table.counts.sum()), model._recipe(model.effort)
+    rows, total, recipe = rows_of(sample, weights), round(table.counts.sum()), recipe_of(model, model.effort)
     with single_threaded_blas():
         threads = thread_count(model.n_jobs)
         draft = plan(table.plan, rows, sample.places, len(weights), total, recipe, seed, threads)
         finished = assemble(draft, solve_levels(draft, table, weights, sample))
-    model._adopt(table.plan, table.classes)
-    model._finish(finished)
+    adopt_columns(model, table.plan)
+    model.classes_ = table.classes
+    model.stages_, model.settings_, model.feature_importances_ = finished
 
 
 def _fit_profiles(model: PFWClassifier, table: Table, sample: Part, encoding: Encode | None) -> None:
@@ -166,11 +154,9 @@ def _fit_profiles(model: PFWClassifier, table: Table, sample: Part, encoding: En
     tasks = [delayed(_moments)(part, node, classes) for part in table.parts]
     moments = _reduced(table, "Profiles", tasks, _pooled)
     pilot = _tallied(clone(model), sample, encoding, classes)
-    model.n_features_in_ = pilot.n_features_in_
-    model.__dict__.pop("feature_names_in_", None)
-    if table.plan.named and not encoding:
-        model.feature_names_in_ = np.array(table.plan.names, object)
-    model._keep(table.classes, moments, pilot.evidence_)
+    named = table.plan.named and not encoding
+    describe_input(model, pilot.n_features_in_, table.plan.names if named else None)
+    keep_tallies(model, table.classes, moments, pilot.evidence_)
 
 
 def _moments(part: Part, encoding: Encode | None, classes: int) -> Array:

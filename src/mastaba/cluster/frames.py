@@ -14,13 +14,12 @@ from distributed import Client
 from mastaba.cluster.connection import check_current, connect, gathered, shared
 from mastaba.cluster.fitting import fit_model, require_spreadable
 from mastaba.cluster.table import Part, Table, has_natural_repeats, tickets
-from mastaba.columns.labels import encode_labels
+from mastaba.columns.labels import encode_labels, limit_classes
 from mastaba.columns.plan import LARGEST_TRAINING_VALUE, ColumnPlan
 from mastaba.engine.arrays import Array
 from mastaba.engine.progress import printing
 from mastaba.engine.threads import single_threaded_blas
 from mastaba.errors import InputError
-from mastaba.estimators.base import MOST_CLASSES
 from mastaba.estimators.pyramid.planning import sample_size
 from mastaba.estimators.table_model import TableModel
 from mastaba.workflow.prediction import result_names
@@ -35,7 +34,7 @@ def fit(model: Model, frame: dd.DataFrame, target: Hashable, scheduler: str | Cl
     """
     require_spreadable(model)
     _require_dask(frame)
-    if target not in frame.columns if isinstance(target, Hashable) else True:
+    if not isinstance(target, Hashable) or target not in frame.columns:
         raise InputError(f"target must name one of the columns {frame.columns.tolist()!s:.300}.")
     verbose = getattr(getattr(model, "estimator", model), "verbose", False)
     with connect(scheduler, getattr(model, "n_jobs", None)) as client, printing(verbose):
@@ -47,8 +46,8 @@ def predict(model: Any, frame: dd.DataFrame) -> dd.DataFrame:
     """A lazy frame with the same index: `prediction`, then `probability_<label>` per class."""
     _require_dask(frame)
     model = on_one_thread(TableModel.around(model))
-    if missing := [name for name in model.plan_.names if model.plan_.named and name not in map(str, frame)]:
-        raise InputError(f"The table has no column {', '.join(map(repr, missing[:10]))}.")
+    if model.plan_.named:
+        model.plan_.require_names(set(map(str, frame)))
     check_current()
     meta = _predicted(frame._meta, model)
     return dd.map_partitions(_predicted, frame, shared(model), meta=meta, enforce_metadata=False)
@@ -75,7 +74,7 @@ def _table(client: Client, frame: dd.DataFrame, target: Hashable) -> Table:
         raise InputError("The table has 0 rows.")
     labels, counts = map(np.concatenate, zip(*tallies.values(), strict=True))
     classes, codes = encode_labels(labels, len(labels))
-    _limit_classes(classes)
+    limit_classes(classes)
     share, total = sample_size(len(frame.columns)) / counts.sum(), int(counts.sum())
     draws = [delayed(_drawn)(parts[at], at, share) for at in tallies]
     sample = pd.concat(gathered(client, "Reading the columns", draws), ignore_index=True)
@@ -97,11 +96,6 @@ def _with_categories(sample: pd.DataFrame, frame: dd.DataFrame) -> pd.DataFrame:
     return sample.astype(dict.fromkeys(frame.select_dtypes("category").columns, "category"))
 
 
-def _limit_classes(classes: Array) -> None:
-    if len(classes) > MOST_CLASSES:
-        raise InputError(f"The labels hold over {MOST_CLASSES:,} classes, which is the limit.")
-
-
 @contextmanager
 def _within(number: int) -> Iterator[None]:
     try:
@@ -115,7 +109,7 @@ def _tally(frame: pd.DataFrame, number: int, target: Hashable) -> tuple[Array, A
         return None
     with _within(number):
         classes, codes = encode_labels(frame[target], len(frame))
-    _limit_classes(classes)
+    limit_classes(classes)
     return classes, np.bincount(codes)
 
 

@@ -19,7 +19,9 @@ from mastaba.engine.progress import announcer
 from mastaba.errors import InputError
 from mastaba.files.containers import open_parquet
 from mastaba.files.opening import opened
-from mastaba.files.source import Block, Options, Source, TableWarning, counted
+from mastaba.files.options import Options
+from mastaba.files.source import Block, Source, TableWarning
+from mastaba.phrases import counted
 
 Piece = Callable[[], Any]  # called on a worker, it gives what `opened` takes
 
@@ -90,9 +92,8 @@ def few_notes(notes: Sequence[str]) -> list[str]:
     """Every piece may have the same things to say."""
     distinct = list(dict.fromkeys(notes))
     rest = len(distinct) - _MOST_NOTES
-    return distinct[:_MOST_NOTES] + [f"The other pieces of the table have {counted(rest, 'note')}."] * (
-        rest > 0
-    )
+    more = [f"The other pieces of the table have {counted(rest, 'note')}."] if rest > 0 else []
+    return distinct[:_MOST_NOTES] + more
 
 
 def _row_groups(name: str) -> tuple[list[int], int] | None:

@@ -16,15 +16,17 @@ from mastaba.cluster.connection import gathered, shared
 from mastaba.cluster.pieces import Piece, few_notes, notes_of, opening
 from mastaba.cluster.table import Part, Table, has_natural_repeats, rare_shares, tickets
 from mastaba.columns.cells import NUMBER, level_of
-from mastaba.columns.labels import encode_labels
-from mastaba.columns.plan import LARGEST_TRAINING_VALUE, ColumnPlan
-from mastaba.estimators.base import MOST_CLASSES
+from mastaba.columns.labels import MOST_CLASSES, encode_labels
+from mastaba.columns.plan import LARGEST_TRAINING_VALUE, ColumnPlan, refuse_beyond
 from mastaba.estimators.pyramid.planning import sample_size
 from mastaba.files import libsvm, words
+from mastaba.files.arrow import Cells
 from mastaba.files.matching import UNKNOWN, Layout, matched
 from mastaba.files.opening import opened
+from mastaba.files.options import Options
 from mastaba.files.reading import TrainingTable, named, read_training_table, target_place
-from mastaba.files.source import Block, Cells, Options, Source, TableWarning, counted, listed, shown
+from mastaba.files.source import Block, Source, TableWarning
+from mastaba.phrases import counted, listed, shown
 
 _MOST_SPELLINGS = 10 * MOST_CLASSES  # of the labels, before any are merged
 _NUMBERS_PER_PIECE = 1 << 40
@@ -189,5 +191,5 @@ def _part(piece: Piece, asked: tuple[str | None, Options], layout: Layout) -> Pa
     values, codes = map(np.concatenate, zip(*batches, strict=True))
     if (codes == UNKNOWN).any():
         raise rows.source.error("The file changed while it was being read.")
-    layout.plan._refuse_beyond(values, LARGEST_TRAINING_VALUE)
+    refuse_beyond(LARGEST_TRAINING_VALUE, values, layout.plan.names)
     return Part(values, codes)

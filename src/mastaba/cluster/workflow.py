@@ -1,10 +1,10 @@
 """What `mastaba train` and `mastaba predict` do with --scheduler."""
 
 import os
-import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -20,15 +20,15 @@ from mastaba.engine.threads import single_threaded_blas
 from mastaba.errors import InputError
 from mastaba.estimators.table_model import TableModel
 from mastaba.files.matching import Layout, expected_names, matched
-from mastaba.files.output import check_output
-from mastaba.files.reading import TrainingTable, named
-from mastaba.files.source import Options, TableWarning
+from mastaba.files.options import Options
+from mastaba.files.reading import named
+from mastaba.files.source import TableWarning
 from mastaba.files.writing import check_table_output
+from mastaba.workflow import training
 from mastaba.workflow.evaluation import Evaluation
-from mastaba.workflow.methods import Recipe
 from mastaba.workflow.models import Sample, layout_of, sample_rows, table_model
 from mastaba.workflow.prediction import delivered, predicted
-from mastaba.workflow.training import Training, check_test, concluded, fit_and_test
+from mastaba.workflow.training import Elsewhere, Request, Training, fit_and_test, fit_budget
 
 Path = str | os.PathLike[str]
 
@@ -41,34 +41,24 @@ def train(
     output: Path | None = None,
     *,
     scheduler: str | Client | None = None,
-    method: str = "pyramid",
-    test: Any = None,
-    effort: str | None = None,
-    time_budget: float | None = None,
-    metric: str | None = None,
-    positive: Any = None,
-    seed: int = 0,
-    n_jobs: int | None = None,
-    on_read: Callable[[TrainingTable], None] | None = None,
-    **options: Any,
+    **settings: Any,
 ) -> Training:
     """As `mastaba.train`, on a file, a folder or a pattern of files. For `scheduler`, see `connect`."""
-    start, files = time.monotonic(), files_of(data)
-    recipe, reading = Recipe(method, effort, metric, positive, seed, n_jobs), Options(**options)
-    model = recipe.model(time_budget)
+    files = files_of(data)
+    run = partial(_train_there, os.fspath(data), files, scheduler)
+    return training.train(Elsewhere(files, run), target, output, **settings)
+
+
+def _train_there(name: str, files: list[str], scheduler: str | Client | None, request: Request) -> Training:
+    target, recipe, reading, test, deadline, on_read = request
+    model = recipe.model(fit_budget(deadline, 1))
     require_spreadable(model)
-    recipe.warn_of_unused(time_budget)
-    if output is not None:
-        check_output(output, *files, test)
-    for file in files:
-        check_test(test, file)
     with (
-        connect(scheduler, n_jobs) as client,
+        connect(scheduler, recipe.n_jobs) as client,
         pieces_of(files, scheduler == LOCAL, reading, named(reading, target)) as (pieces, notes),
     ):
-        read, table = read_pieces(client, pieces, os.fspath(data), target, reading, notes)
-        if on_read:
-            on_read(read)
+        read, table = read_pieces(client, pieces, name, target, reading, notes)
+        on_read(read)
 
         def fit() -> TableModel:
             fit_model(model, table)
@@ -83,12 +73,11 @@ def train(
             model.job_, tested_on = read.job, f"{len(truth):,} held-out rows"
             evaluation = Evaluation(model, table.classes, truth, codes, scores, model.positive_)
     rows = sample_rows(*read.features.shape)
-    sample = Sample(
-        table.plan.values(read.features.iloc[rows]), table.classes.searchsorted(read.labels[rows])
-    )
+    values, codes = table.plan.values(read.features.iloc[rows]), table.classes.searchsorted(read.labels[rows])
     baseline = evaluation.guessing(int(table.counts.argmax()))
-    training = Training(model, read, method, evaluation, baseline, tested_on, sample, 0, kept_out)
-    return concluded(training, output, start)
+    return Training(
+        model, read, recipe.method, evaluation, baseline, tested_on, Sample(values, codes), 0, kept_out
+    )
 
 
 def predict_files(

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
-from mastaba.engine.arrays import canonical
+from mastaba.engine.arrays import Array, canonical
 from mastaba.errors import InputError
 
 
@@ -40,6 +40,10 @@ def as_table(table: Any) -> Any:
     if sp.issparse(table):
         return canonical(table)
     return table.astype(float) if table.dtype.kind in "biuf" else table
+
+
+def rows_of(table: Any, rows: Array) -> Any:
+    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
 
 
 def _from_arrow(table: Any) -> pd.DataFrame:

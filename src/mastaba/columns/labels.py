@@ -12,6 +12,8 @@ from sklearn.utils import check_array
 from mastaba.engine.arrays import Array
 from mastaba.errors import InputError
 
+MOST_CLASSES = 1000
+
 
 def encode_labels(y: Any, rows: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's index among them."""
@@ -76,6 +78,11 @@ def class_weights(class_weight: Any, classes: Array, codes: Array, weights: Arra
         raise InputError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
     totals = np.bincount(codes, weights, len(classes))
     return np.divide(totals.sum() / np.count_nonzero(totals), totals, np.zeros(len(totals)), where=totals > 0)
+
+
+def limit_classes(classes: Array) -> None:
+    if len(classes) > MOST_CLASSES:
+        raise InputError(f"The labels hold {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
 
 
 def require_two_classes(classes: Array, codes: Array, weights: Array) -> None:

@@ -1,6 +1,7 @@
 """The column plan: decided once, at training, it turns any table into one matrix of values."""
 
 import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from mastaba.columns.cells import KINDS, NUMBER, Column
 from mastaba.columns.frames import as_table, records_of
 from mastaba.engine.arrays import Matrix
 from mastaba.errors import InputError
+from mastaba.phrases import first_few
 
 MOST_COLUMNS = 20_000
 LARGEST_TRAINING_VALUE = 1e150  # its square must still be a number
@@ -66,8 +68,12 @@ class ColumnPlan:
             )
         else:
             matrix = self._matrix(self._matched(as_table(table), owner))
-        self._refuse_beyond(matrix, largest)
+        refuse_beyond(largest, matrix, self.names)
         return matrix
+
+    def require_names(self, present: Container[str]) -> None:
+        if missing := [name for name in self.names if name not in present]:
+            raise InputError(f"The table has no column {first_few(list(map(repr, missing)), 10)}.")
 
     def check(self) -> None:
         if not self.columns or any(column.kind not in KINDS for column in self.columns):
@@ -78,9 +84,7 @@ class ColumnPlan:
             places = {str(name): place for place, name in enumerate(table.columns.tolist())}
             if list(places) == self.names:
                 return table
-            if missing := [name for name in self.names if name not in places]:
-                more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
-                raise InputError(f"The table has no column {', '.join(map(repr, missing[:10]))}{more}.")
+            self.require_names(places)
             return table.iloc[:, [places[name] for name in self.names]]
         if table.shape[1] != len(self.columns):
             raise InputError(
@@ -98,17 +102,18 @@ class ColumnPlan:
             matrix[:, place] = column.values(cells)
         return matrix
 
-    def _refuse_beyond(self, matrix: Matrix, largest: float) -> None:
-        cells = matrix.data if sp.issparse(matrix) else matrix
-        if not cells.size:
-            return
-        extreme = max(float(np.fmax.reduce(cells, None)), -float(np.fmin.reduce(cells, None)))
-        if extreme >= largest:
-            row, place = (index[0] for index in (abs(matrix) == extreme).nonzero())
-            raise InputError(
-                f"Column {self.names[place]!r} has {matrix[row, place]} in row {row}, which is too large "
-                "to use. Correct it, or make it a gap."
-            )
+
+def refuse_beyond(largest: float, matrix: Matrix, names: Sequence[str]) -> None:
+    cells = matrix.data if sp.issparse(matrix) else matrix
+    if not cells.size:
+        return
+    extreme = max(float(np.fmax.reduce(cells, None)), -float(np.fmin.reduce(cells, None)))
+    if extreme >= largest:
+        row, place = (index[0] for index in (abs(matrix) == extreme).nonzero())
+        raise InputError(
+            f"Column {names[place]!r} has {matrix[row, place]} in row {row}, which is too large "
+            "to use. Correct it, or make it a gap."
+        )
 
 
 def _all_numbers(table: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The dual solver. With c = y·alpha, and `target` the labels ±1 less any offset, it solves
+"""The dual solver. With c = y·alpha, and `target` the labels ±1, it solves
 
     min  c'(K + diag(ridge))c / 2 - target'c   with   low <= c <= high,  sum(c) = 0.
 
@@ -46,9 +46,9 @@ class Problem(NamedTuple):
         return cls(y, np.where(y < 0, -cost, 0.0), np.where(y > 0, cost, 0.0), np.zeros(len(y)))
 
     @classmethod
-    def squared_hinge(cls, y: Array, ridge: Array, offset: Array | float = 0.0) -> "Problem":
+    def squared_hinge(cls, y: Array, ridge: Array) -> "Problem":
         """The SVM with a squared loss, where ridge = 1 / 2C. A row whose label is 0 takes no part."""
-        return cls(y - offset, np.where(y < 0, -np.inf, 0.0), np.where(y > 0, np.inf, 0.0), ridge)
+        return cls(y, np.where(y < 0, -np.inf, 0.0), np.where(y > 0, np.inf, 0.0), ridge)
 
 
 class Solution(NamedTuple):

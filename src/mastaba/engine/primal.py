@@ -59,7 +59,7 @@ class Descent:
         """True once two steps running have each gained under `tolerance` of the objective."""
         design, small_gains = self.design, 0
         penalty = design.penalty(self.weights)
-        direction, last_downhill, last_size = (np.zeros(len(penalty)), np.zeros(len(penalty)), 1.0)
+        direction, last_downhill, last_size = np.zeros(len(penalty)), np.zeros(len(penalty)), 1.0
         for _ in range(steps):
             checkpoint()
             downhill = design.pull(self.residuals) - penalty

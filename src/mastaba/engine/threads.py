@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
@@ -105,6 +105,22 @@ def thread_map(job: Callable[[Item], Result], items: Iterable[Item], threads: in
     results = slots.copy()
     slots.clear()  # a cancelled helper waits in the pool's queue, and must not keep arrays alive
     return results
+
+
+def ahead(items: Iterator[Item], threads: int) -> Generator[Item, None, None]:
+    """The same items. With threads to spare, the next is made while the caller works on this one."""
+    if threads == 1:
+        yield from items
+        return
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+    finally:
+        # The garbage collector may close an abandoned generator in any thread, holding any lock.
+        pool.shutdown(wait=False)
 
 
 def spans(length: int, parts: int, multiple: int = 1) -> list[slice]:

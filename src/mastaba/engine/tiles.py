@@ -77,11 +77,8 @@ def _compare_dense(points: Any, others: Array, panel: Array, tile: Array, manhat
     lanes, last, width = lane_count(panel), len(others) - 1, starts[1]
     for at in range(0, len(others), 6):
         r0, r1, r2 = item(others, at), item(others, min(at + 1, last)), item(others, min(at + 2, last))
-        r3, r4, r5 = (
-            item(others, min(at + 3, last)),
-            item(others, min(at + 4, last)),
-            item(others, min(at + 5, last)),
-        )
+        r3, r4 = item(others, min(at + 3, last)), item(others, min(at + 4, last))
+        r5 = item(others, min(at + 5, last))
         s0 = s1 = s2 = s3 = s4 = s5 = filled(panel, 0)
         if manhattan:
             for k in range(width):
@@ -156,11 +153,8 @@ def _apply_formula(formula: Any, half_norms: Array, others: Array, panel: Array,
         return
     elif kind == POLY:
         for at in range(len(others)):
-            base, power, exponent = (
-                multiply_add(load(tile, at * lanes), gamma, coef0),
-                filled(panel, 1),
-                degree,
-            )
+            base = multiply_add(load(tile, at * lanes), gamma, coef0)
+            power, exponent = filled(panel, 1), degree
             while exponent:
                 if exponent & 1:
                     power = power * base

@@ -3,21 +3,22 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import validate_data
 
-from mastaba.columns.labels import class_weights, encode_labels, require_two_classes, sample_weights
+from mastaba.columns.labels import (
+    class_weights,
+    encode_labels,
+    limit_classes,
+    require_two_classes,
+    sample_weights,
+)
 from mastaba.columns.plan import ColumnPlan
-from mastaba.engine.arrays import Array, Matrix, canonical
+from mastaba.engine.arrays import Array, Matrix
 from mastaba.engine.threads import thread_count
-from mastaba.errors import InputError
 from mastaba.stages.base import Stage, check_stages, require, score
 from mastaba.validation.calibration import probabilities, winners
-
-MOST_CLASSES = 1000
 
 
 def seed_of(random_state: Any) -> int:
@@ -27,14 +28,17 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
-def number_matrix(model: Any, X: Any, reset: bool) -> Matrix:
-    """Finite float32 or float64 cells, dense or canonical CSR, checked as scikit-learn checks them."""
-    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.char in "fd"
-    fits = plain and not hasattr(model, "feature_names_in_") and (reset or X.shape[1] == model.n_features_in_)
-    if fits and np.isfinite(X).all():  # the full check would be most of a small job
-        return X
-    X = validate_data(model, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32])
-    return canonical(X) if sp.issparse(X) else np.asarray(X)
+def adopt_columns(model: Any, plan: ColumnPlan) -> None:
+    model.plan_ = plan
+    describe_input(model, len(plan.columns), plan.names if plan.named else None)
+
+
+def describe_input(model: Any, width: int, names: list[str] | None) -> None:
+    """In the attributes that scikit-learn reads."""
+    model.n_features_in_ = width
+    vars(model).pop("feature_names_in_", None)
+    if names is not None:
+        model.feature_names_in_ = np.array(names, object)
 
 
 class StagedClassifier(ClassifierMixin, BaseEstimator):
@@ -103,20 +107,14 @@ class TableClassifier(StagedClassifier):
         self.__dict__.pop("stages_", None)  # an interrupted fit must not leave old stages on new columns
         plan, values = ColumnPlan.learn(X)
         classes, codes = encode_labels(y, values.shape[0])
-        if len(classes) > MOST_CLASSES:
-            raise InputError(f"The labels hold {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
+        limit_classes(classes)
         weights = sample_weights(sample_weight, len(codes))
         weights *= class_weights(class_weight, classes, codes, weights)[codes]
         require_two_classes(classes, codes, weights)
-        self._adopt(plan, classes)
+        self.classes_ = classes
+        adopt_columns(self, plan)
         rows = Rows(values, codes, weights)
         return rows if weights.all() else rows.take(np.flatnonzero(weights))
-
-    def _adopt(self, plan: ColumnPlan, classes: Array) -> None:
-        self.plan_, self.classes_, self.n_features_in_ = plan, classes, len(plan.columns)
-        self.__dict__.pop("feature_names_in_", None)
-        if plan.named:
-            self.feature_names_in_ = np.array(plan.names, object)
 
     def _values(self, X: Any) -> Matrix:
         return self.plan_.values(X, owner=type(self).__name__)

@@ -8,7 +8,6 @@ import pandas as pd
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from mastaba.columns.cells import CATEGORY
 from mastaba.columns.labels import signs
 from mastaba.engine.arrays import Array, Matrix
 from mastaba.engine.primal import solve_linear
@@ -19,12 +18,11 @@ from mastaba.estimators.class_gaussians import ClassGaussians
 from mastaba.estimators.correlation import chain, pearson
 from mastaba.estimators.feature_reader import feature_reader, folded_scores
 from mastaba.estimators.reduction import MOST_LEVELS, Source, by_class, make_mask, reduce_groups, unfold
-from mastaba.estimators.reduction import reduce as reduce
 from mastaba.stages.base import Flow, require, require_array, require_indices
 from mastaba.stages.curves import Encode
 from mastaba.stages.linear import Linear
 from mastaba.stages.link import Link
-from mastaba.stages.standard import standard_encoding
+from mastaba.stages.standard import feature_names, standard_encoding
 from mastaba.validation.calibration import probabilities
 from mastaba.validation.splits import positions
 
@@ -150,13 +148,7 @@ class GaussianPyramidSVC(TableClassifier):
 
     @property
     def correlation_(self) -> pd.DataFrame:
-        names = []
-        for curve in self._parts()[0].curves:
-            column, outputs = self.plan_.columns[curve.column], curve.heights.shape[1]
-            levels = [*column.levels[: outputs - (outputs != len(column.levels))], "(other)"][:outputs]
-            names += (
-                [f"{column.name}={level}" for level in levels] if column.kind == CATEGORY else [column.name]
-            )
+        names = feature_names(self._parts()[0], self.plan_, self.plan_.names)
         return pd.DataFrame(self.pearson_, names, names, copy=True)
 
     @property

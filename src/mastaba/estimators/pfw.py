@@ -1,7 +1,7 @@
 """The classifier of "PFW: Polygonal Fuzzy Weighted, an SVM Kernel for the Classification of Overlapping
 Data Groups"."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,24 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from mastaba.columns.labels import encode_labels, require_two_classes, sample_weights
-from mastaba.columns.plan import LARGEST_TRAINING_VALUE
+from mastaba.columns.labels import (
+    encode_labels,
+    limit_classes,
+    require_two_classes,
+    sample_weights,
+)
+from mastaba.columns.plan import LARGEST_TRAINING_VALUE, refuse_beyond
 from mastaba.engine.arrays import Array, Matrix
 from mastaba.engine.threads import thread_count
 from mastaba.errors import InputError
 from mastaba.estimators import pfw_tallies as tallies
-from mastaba.estimators.base import MOST_CLASSES, StagedClassifier
+from mastaba.estimators.base import StagedClassifier
 from mastaba.estimators.frame_view import ColumnViews, matrix_of
 from mastaba.stages.base import require, require_array, score
 from mastaba.stages.profiles import Profiles
 from mastaba.validation.calibration import winners
+
+Model = TypeVar("Model", bound="PFWClassifier")
 
 _SLACK = 1e-9  # in σ. Counts often end exactly on a border, and rounding must not open a band beyond it.
 _QUANTILES = ndtri((np.arange(16)[:, None] + 0.5) / 16)  # of a standard normal, each equally likely
@@ -81,7 +88,7 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
             raise InputError("Only models of the same columns, in the same order, can be merged.")
         classes = _union(self.classes_, other.classes_)
         (moments, evidence), (more_moments, more_evidence) = self._tallies(classes), other._tallies(classes)
-        return self._keep(classes, tallies.pooled(moments, more_moments), evidence + more_evidence)
+        return keep_tallies(self, classes, tallies.pooled(moments, more_moments), evidence + more_evidence)
 
     def predict(self, X: Any) -> Array:
         """The class of the highest mean degree. A tie goes to the smallest mean z."""
@@ -146,26 +153,15 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
     def _add(self, values: Matrix, classes: Array, codes: Array, weights: Array) -> Self:
         if self.membership not in ("polygon", "printed"):
             raise InputError(f"membership must be 'polygon' or 'printed', not {self.membership!r}.")
-        if len(classes) > MOST_CLASSES:
-            raise InputError(f"The labels hold {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
+        limit_classes(classes)
         earlier, evidence = self._tallies(classes)
         printed, threads = self.membership == "printed", thread_count(self.n_jobs)
         moments, more_evidence = tallies.tally(values, codes, weights, earlier, printed, threads)
         extreme = max(moments[:, tallies.HIGH].max(), -moments[:, tallies.LOW].min())
         if extreme >= LARGEST_TRAINING_VALUE:
-            values = np.asarray(values) if isinstance(values, ColumnViews) else values
-            row, column = (index[0] for index in (abs(values) == extreme).nonzero())
-            raise InputError(
-                f"Column {self._names()[column]!r} has {values[row, column]} in row {row}, which is too "
-                "large to use. Correct it, or make it a gap."
-            )
-        return self._keep(classes, moments, evidence + more_evidence)
-
-    def _keep(self, classes: Array, moments: Array, evidence: Array) -> Self:
-        profiles = tallies.profiles_of(moments, self.membership == "printed")
-        self.classes_, self.moments_, self.evidence_ = classes, moments, evidence
-        self.stages_ = (profiles, tallies.link_of(moments, evidence))
-        return self
+            counted = np.asarray(values) if isinstance(values, ColumnViews) else values
+            refuse_beyond(extreme, counted, self._names())
+        return keep_tallies(self, classes, moments, evidence + more_evidence)
 
     def _tallies(self, classes: Array) -> tuple[Array, Array]:
         """The moments and evidence so far, laid out for `classes`."""
@@ -211,6 +207,14 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
                     )
         floats = [np.float64, np.float32]
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=floats, ensure_all_finite=False)
+
+
+def keep_tallies(model: Model, classes: Array, moments: Array, evidence: Array) -> Model:
+    """Makes `model` the fit of the rows that were tallied, here or on other machines."""
+    profiles = tallies.profiles_of(moments, model.membership == "printed")
+    model.classes_, model.moments_, model.evidence_ = classes, moments, evidence
+    model.stages_ = (profiles, tallies.link_of(moments, evidence))
+    return model
 
 
 def _union(classes: Array, others: Array) -> Array:

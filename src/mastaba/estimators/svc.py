@@ -12,15 +12,16 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags, check_array
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import validate_data
 
 from mastaba.columns.labels import class_weights, encode_labels, require_two_classes, sample_weights
-from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.engine.arrays import Array, Matrix, canonical, dense
 from mastaba.engine.kernels import Kernel, LinearKernel, Stored, kernel_of
 from mastaba.engine.points import Formula
 from mastaba.engine.progress import printing
 from mastaba.engine.threads import thread_count
 from mastaba.errors import InputError
-from mastaba.estimators.base import StagedClassifier, number_matrix, seed_of
+from mastaba.estimators.base import StagedClassifier, seed_of
 from mastaba.estimators.one_against_one import Limits, Machines, train_pairs
 from mastaba.stages.base import Stage, Widths, chunks, require, score
 from mastaba.stages.kernel_sum import Vectors
@@ -238,7 +239,7 @@ class SVC(StagedClassifier):
             X = dense(check_array(self.kernel(X, self.training_rows_), accept_sparse=True))
         if sp.issparse(X) and self.kernel == "precomputed":
             raise TypeError("Sparse precomputed kernels are not supported.")
-        return number_matrix(self, X, reset)
+        return _number_matrix(self, X, reset)
 
     def _kernel(self, X: Matrix) -> tuple[Kernel, Formula | None]:
         if callable(self.kernel) or self.kernel == "precomputed":
@@ -280,13 +281,21 @@ class SVC(StagedClassifier):
         return votes, Link.fit(scores[used], codes[used], weights[used], may_bend=False)
 
 
+def _number_matrix(model: Any, X: Any, reset: bool) -> Matrix:
+    """Finite float32 or float64 cells, dense or canonical CSR, checked as scikit-learn checks them."""
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.char in "fd"
+    fits = plain and not hasattr(model, "feature_names_in_") and (reset or X.shape[1] == model.n_features_in_)
+    if fits and np.isfinite(X).all():  # the full check would be most of a small job
+        return X
+    X = validate_data(model, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32])
+    return canonical(X) if sp.issparse(X) else np.asarray(X)
+
+
 def _pair_sums(machines: Machines, kernel: Kernel, X: Matrix, formula: Formula | None) -> PairSums:
     vectors = None if formula is None else Vectors(X[machines.support], *formula)
     pairs = PairSums(vectors, machines.support, machines.groups, machines.weights, machines.intercept)
-    if (
-        isinstance(kernel, LinearKernel) and kernel.source.centre is not None
-    ):  # it was trained about that centre
-        return replace(pairs, intercept=pairs.intercept - kernel.source.centre @ pairs.directions())
+    if isinstance(kernel, LinearKernel) and (centre := kernel.source.centre) is not None:
+        return replace(pairs, intercept=pairs.intercept - centre @ pairs.directions())  # it was trained there
     return pairs
 
 

@@ -12,26 +12,22 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mastaba.columns.cells import Column
-from mastaba.columns.frames import as_table, records_of
+from mastaba.columns.frames import as_table, records_of, rows_of
 from mastaba.columns.labels import encode_labels, sample_weights
 from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array, Matrix, dense
 from mastaba.engine.threads import thread_count
 from mastaba.errors import InputError
-from mastaba.estimators.base import StagedClassifier, TableClassifier, seed_of
+from mastaba.estimators.base import StagedClassifier, TableClassifier, adopt_columns, seed_of
 from mastaba.estimators.job import Job
+from mastaba.estimators.traces import TYPICAL_SHARES, fingerprints, lowest_prints, typical_values
 from mastaba.stages.base import Widths, chunks, require, require_array, score
 from mastaba.stages.curves import Encode
-from mastaba.stages.standard import each_column, standard_encoding
+from mastaba.stages.standard import standard_encoding
 from mastaba.validation.calibration import probabilities
-from mastaba.validation.metrics import METRICS, decision_weights, rarer_class
-from mastaba.validation.splits import folds, row_hashes
+from mastaba.validation.metrics import METRICS, decision_weights, positive_index
+from mastaba.validation.splits import held_out_turns
 
-_FOLDS = 5
-_FEW_ROWS = 1000  # below this a fifth of the rows says too little, so every fifth takes a turn
-_TYPICAL_SHARES = np.arange(0.1, 1, 0.2)
-_TYPICAL_ROWS = 20_000
-_FINGERPRINTS = 1000
 _MOST_SPELT_OUT = 1 << 27  # cells of a sparse matrix: z-scores would fill in every one
 _TINY = 1e-300
 
@@ -83,13 +79,10 @@ class TableModel(ClassifierMixin, BaseEstimator):
         named = hasattr(fitted, "feature_names_in_")
         names = fitted.feature_names_in_ if named else [f"x{at}" for at in range(fitted.n_features_in_)]
         plan = getattr(fitted, "plan_", None) or ColumnPlan(tuple(map(Column, names)), named)
-        return cls(fitted)._adopt(fitted, plan, None)
+        return cls(fitted).adopt(fitted, plan, None)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if self.metric is not None and str(self.metric).replace("_", "-") not in METRICS:
-            raise InputError(f"metric must be None or one of {', '.join(METRICS)}, not {self.metric!r}.")
-        if self.metric and not hasattr(self.estimator, "predict_proba"):
-            raise InputError("A threshold needs probabilities. For SVC, pass probability=True.")
+        self.check_settings()
         table = as_table(X)
         plan, values = ColumnPlan.learn(table)
         classes, codes = encode_labels(y, values.shape[0])
@@ -103,9 +96,23 @@ class TableModel(ClassifierMixin, BaseEstimator):
             encoding = standard_encoding(plan, values, None if takes_gaps else "mean", not takes_gaps)
             table = encoding.curves.evaluate(values, _threads(estimator))
         estimator.fit(table, classes[codes], **({} if weights is None else {"sample_weight": weights}))
-        self._adopt(estimator, plan, encoding)
+        self.adopt(estimator, plan, encoding)
         self.positive_, self.decision_weights_, self.typical_ = positive, tuned, typical_values(values)
-        self.fingerprints_ = np.sort(fingerprints(values))[:_FINGERPRINTS].copy()
+        self.fingerprints_ = lowest_prints(fingerprints(values))
+        return self
+
+    def check_settings(self) -> None:
+        if self.metric is not None and str(self.metric).replace("_", "-") not in METRICS:
+            raise InputError(f"metric must be None or one of {', '.join(METRICS)}, not {self.metric!r}.")
+        if self.metric and not hasattr(self.estimator, "predict_proba"):
+            raise InputError("A threshold needs probabilities. For SVC, pass probability=True.")
+
+    def adopt(self, fitted: Any, plan: ColumnPlan, encoding: Encode | None) -> Self:
+        """Takes an estimator that was fitted on `plan`'s values, through `encoding`, and forgets the rest."""
+        self.estimator_, self.classes_, self.encoding_, self.job_ = fitted, fitted.classes_, encoding, Job()
+        self.positive_ = self.decision_weights_ = None
+        self.typical_ = self.importances_ = self.fingerprints_ = None
+        adopt_columns(self, plan)
         return self
 
     @property
@@ -168,7 +175,7 @@ class TableModel(ClassifierMixin, BaseEstimator):
         if self.decision_weights_ is not None:
             require_array("the decision weights", self.decision_weights_, np.float64, classes)
         if self.typical_ is not None:
-            require_array("typical values", self.typical_, float, len(_TYPICAL_SHARES), columns, finite=False)
+            require_array("typical values", self.typical_, float, len(TYPICAL_SHARES), columns, finite=False)
         if self.importances_ is not None:
             require_array("the importances", self.importances_, np.float64, columns)
         if self.fingerprints_ is not None:
@@ -178,16 +185,6 @@ class TableModel(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
-
-    def _adopt(self, estimator: Any, plan: ColumnPlan, encoding: Encode | None) -> Self:
-        self.estimator_, self.plan_, self.encoding_, self.job_ = estimator, plan, encoding, Job()
-        self.classes_, self.n_features_in_ = estimator.classes_, len(plan.columns)
-        self.positive_ = self.decision_weights_ = self.typical_ = self.importances_ = None
-        self.fingerprints_ = None
-        self.__dict__.pop("feature_names_in_", None)
-        if plan.named:
-            self.feature_names_in_ = np.array(plan.names, object)
-        return self
 
     def _tuned(
         self, table: Any, values: Matrix, classes: Array, codes: Array, weights: Any, positive: int | None
@@ -222,48 +219,6 @@ class TableModel(ClassifierMixin, BaseEstimator):
                 )
         named = self.plan_.named
         return (pd.DataFrame(dense(r), columns=self.plan_.names) if named else r for r in chunks(values))
-
-
-def positive_index(label: Any, classes: Array, codes: Array) -> int | None:
-    """Which of two classes is the positive one: `label`, or else the rarer. None for more classes."""
-    if label is None:
-        return rarer_class(codes) if len(classes) == 2 else None
-    if len(classes) != 2:
-        raise InputError(f"A positive class needs two classes, and there are {len(classes)}.")
-    for index, known in enumerate(classes.tolist()):
-        if label == known or str(label) == str(known):
-            return index
-    raise InputError(f"The positive class {label!r} is not among the labels {classes.tolist()}.")
-
-
-def held_out_turns(values: Matrix, codes: Array, seed: int, count: int = 0) -> list[tuple[Array, Array]]:
-    """Rows to fit on and rows to hold out: every one of `count` folds, or else as few as will do."""
-    fold_of = folds(values, codes, count or _FOLDS, seed)
-    fold_of[np.bincount(codes)[codes] == 1] = -1  # the only row of a class is of use only to the fit
-    turns = [(np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in range(fold_of.max() + 1)]
-    turns = [(kept, held) for kept, held in turns if len(held) and len(np.unique(codes[kept])) > 1]
-    if not turns:
-        raise InputError(f"These {len(codes):,} rows hold too few different ones to keep any out for a test.")
-    return turns[: count or turn_count(len(codes))]
-
-
-def turn_count(rows: int) -> int:
-    return _FOLDS if rows < _FEW_ROWS else 1
-
-
-def fingerprints(values: Matrix) -> Array:
-    return row_hashes(values, seed=1 << 40)  # no split uses this seed, so no fold favours low hashes
-
-
-def rows_of(table: Any, rows: Array) -> Any:
-    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-
-
-def typical_values(values: Matrix) -> Array:
-    """Five rows that stand for each column's spread, one column at a time. A gap counts as a value."""
-    sample = values[:: -(-values.shape[0] // _TYPICAL_ROWS)]
-    places = (_TYPICAL_SHARES * sample.shape[0]).astype(int)
-    return np.column_stack([np.sort(cells)[places] for cells in each_column(sample)])
 
 
 def _stays_sparse(estimator: Any, values: Matrix) -> bool:

@@ -13,10 +13,8 @@ from mastaba.stages.tree import Tree
 def cell_scores(stage: Cells, features: Tensor) -> Tensor:
     graph, formula = features.graph, Formula(stage.kernel, 1.0, stage.softness)
     graph.require_room(stage.vectors.nbytes + stage.weights.nbytes)  # before they are copied
-    vectors, weights = (
-        graph.constant(from_panels(stage.vectors).T),
-        graph.constant(from_panels(stage.weights)),
-    )
+    vectors = graph.constant(from_panels(stage.vectors).T)
+    weights = graph.constant(from_panels(stage.weights))
     edges, intercepts = graph.constant(stage.edges * PANEL), graph.constant(stage.intercepts)
 
     def visit(line: Tensor) -> Tensor:
@@ -41,10 +39,8 @@ def _route(tree: Tree, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """As `Tree.route`, a column each. A row that has reached its cell waits at a spare last node."""
     graph = features.graph
     directions = graph.constant(np.pad(tree.directions, ((0, 1), (0, 0))))
-    cuts, children = (
-        graph.constant(np.append(tree.cuts, np.inf)),
-        graph.constant(np.append(tree.children, [0, 0])),
-    )
+    cuts = graph.constant(np.append(tree.cuts, np.inf))
+    children = graph.constant(np.append(tree.children, [0, 0]))
 
     def step(node: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The child that is taken, the other child, and the distance to the cut."""

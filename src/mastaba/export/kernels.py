@@ -17,9 +17,6 @@ def kernel_values(vectors: Vectors, features: Tensor) -> Tensor:
     graph.require_room(count * width * vectors.matrix.dtype.itemsize)  # before a sparse one is filled in
     matrix = dense(vectors.matrix, vectors.matrix.dtype)
     stored = graph.constant(matrix).cast(float)
-    if formula.kind == "manhattan":
-        columns = stored.op("Transpose")
-        return graph.in_blocks(features, 1, lambda row: row_values(formula, row, columns))
     if formula.kind in BY_DISTANCE:
         centre = graph.constant(middle(matrix) if count else np.zeros(width)).cast(float)
         features, stored = features - centre, stored - centre  # or the norms would drown the distances

@@ -16,8 +16,11 @@ import pyarrow.compute as pc
 from mastaba.columns.cells import level_of
 from mastaba.columns.frames import as_table
 from mastaba.columns.plan import MOST_COLUMNS
+from mastaba.files.arrow import Cells
 from mastaba.files.headers import HEAD_ROWS, Expected, read_header
-from mastaba.files.source import BLANKS, BLOCK_CELLS, Block, Cells, Options, Source, listed, shown
+from mastaba.files.options import Options
+from mastaba.files.source import BLANKS, BLOCK_CELLS, Block, Source
+from mastaba.phrases import listed, shown
 
 _STREAMING = {"pre_buffer": False, "buffer_size": 1 << 16}  # or a whole row group is held at once
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mastaba.engine.arrays import Array
-from mastaba.files.source import Cells, flags
+from mastaba.files.arrow import Cells, flags
 
 STAMP = "datetime64[us]"
 _MONTHS = "january february march april may june july august september october november december"

@@ -16,18 +16,19 @@ import pyarrow as pa
 import pyarrow.csv
 
 from mastaba.errors import InputError
+from mastaba.files.arrow import holds
 from mastaba.files.headers import HEAD_ROWS, Expected, read_header
-from mastaba.files.source import BLANKS, LONGEST_CELL, Block, Options, Source, counted, holds, shown
+from mastaba.files.options import Options
+from mastaba.files.source import BLANKS, LONGEST_CELL, Block, Source
+from mastaba.phrases import counted, shown
 
 _SEPARATORS = ",;\t|"
 _RARE_SEPARATORS = ":^~\x01\x1f"  # only where every line has the same number
 _SNIFFED_LINES = 60
 _SNIFFED_CELLS = 20
 _READ_BYTES = 4 << 20  # also the longest row
-_COLUMNS_PER_READ, _MOST_READS = (
-    50,
-    4,
-)  # each column of a block has a cost, so a wide table's blocks are larger
+# Each column of a block has a cost, so a wide table's blocks are several reads long.
+_COLUMNS_PER_READ, _MOST_READS = 50, 4
 
 
 def open_delimited(

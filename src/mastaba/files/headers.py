@@ -7,8 +7,10 @@ from itertools import filterfalse, pairwise
 from statistics import median
 from typing import NamedTuple
 
-from mastaba.files.source import BLANKS, Options, Source, counted, name_key, shown, tidy
+from mastaba.files.options import Options
+from mastaba.files.source import BLANKS, Source, name_key, tidy
 from mastaba.files.words import NUMBER_GAPS
+from mastaba.phrases import counted, shown
 
 HEAD_ROWS = 100
 _LEAST_HEAD_ROWS, _HEAD_CELLS = 20, 50_000  # a very wide table is judged on fewer rows

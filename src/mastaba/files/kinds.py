@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 from mastaba.columns.cells import CATEGORY, DATE, NUMBER
 from mastaba.engine.arrays import Array
 from mastaba.files import dates, numbers, words
-from mastaba.files.source import Block, Cells, Source, flags, holds, is_text, listed, shown
+from mastaba.files.arrow import Cells, flags, holds, is_text
+from mastaba.files.source import Block, Source
 from mastaba.files.spelling import Speller, Stray
+from mastaba.phrases import first_few, listed, shown
 
 ID = "ID"
 _SAMPLE_CELLS = 2000
@@ -90,8 +92,7 @@ def _merged(source: Source, counts: dict[str, int], name: str) -> dict[str, str]
     merged, kept = words.merges(counts)
     if merged:
         pairs = [f"{shown(rare)} into {shown(common)}" for rare, common in merged.items()]
-        more = f" and {len(pairs) - 5:,} more" * (len(pairs) > 5)
-        source.note(f"In {shown(name)}, merged {', '.join(pairs[:5])}{more}. --keep-case keeps them apart.")
+        source.note(f"In {shown(name)}, merged {first_few(pairs, 5)}. --keep-case keeps them apart.")
     if kept:
         groups = "; ".join(map(listed, kept[:5]))
         source.note(

@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from mastaba.engine.arrays import Array, Matrix, canonical
-from mastaba.files.source import Block, Source, flags, shown
+from mastaba.files.arrow import flags
+from mastaba.files.source import Block, Source
+from mastaba.phrases import shown
 
 FORM = "LIBSVM"
 LABEL = "label"

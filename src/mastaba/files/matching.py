@@ -11,11 +11,15 @@ import numpy as np
 from mastaba.columns.cells import CATEGORY, DATE, Column, level_of
 from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array, Matrix
+from mastaba.engine.threads import ahead
 from mastaba.estimators.job import Job
 from mastaba.files import libsvm, words
+from mastaba.files.arrow import Cells
 from mastaba.files.opening import opened
-from mastaba.files.source import Block, Cells, Options, Source, ahead, counted, listed, shown, unnamed
+from mastaba.files.options import Options
+from mastaba.files.source import Block, Source, unnamed
 from mastaba.files.spelling import Speller
+from mastaba.phrases import counted, listed, shown
 
 UNKNOWN = -1  # the code of a label that the model has never seen
 _EXAMPLES = 1000  # unseen words that are counted by name, so that memory does not grow with them

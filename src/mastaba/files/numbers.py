@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mastaba.engine.arrays import Array
-from mastaba.files.source import Cells, bytes_of, flags, holds
+from mastaba.files.arrow import Cells, bytes_of, flags, holds
 
 _TRIAL_CELLS = 200
 _MANY = 12  # distinct values, from which a pattern in them is no accident
@@ -19,9 +19,8 @@ _DOUBTFUL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def _grammar(mark: str, group: str) -> str:
-    whole = (
-        rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}})"  # or lakhs
-    )
+    lakhs = rf"[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|{lakhs})"
     return rf"^[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?$"
 
 
@@ -113,18 +112,15 @@ def evidence(text: Cells) -> str | None:
     # 500 beside 1,250: three decimals would follow every number, or else lose their last zeros.
     doubtful = pc.unique(text.filter(doubts(text)))
     grouped = len(doubtful) >= _MANY and pc.any(pc.ends_with(doubtful, "0")).as_py()
-    return (
-        None if not grouped or holds(text, b".") == holds(text, b",") else "." if holds(text, b",") else ","
-    )
+    if not grouped or holds(text, b".") == holds(text, b","):
+        return None
+    return "." if holds(text, b",") else ","
 
 
 def money_evidence(written: Cells) -> str | None:
     """The decimal mark of $1,250 or £1,250, which nobody writes for one and a quarter."""
-    return (
-        "."
-        if flags(pc.match_substring_regex(written[:_TRIAL_CELLS], r"^[-(]?[$£¥₹]\d+,\d{3}")).any()
-        else None
-    )
+    grouped = pc.match_substring_regex(written[:_TRIAL_CELLS], r"^[-(]?[$£¥₹]\d+,\d{3}")
+    return "." if flags(grouped).any() else None
 
 
 def doubts(text: Cells) -> Array:

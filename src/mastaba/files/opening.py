@@ -23,7 +23,8 @@ import pyarrow as pa
 
 from mastaba.files import containers, delimited, libsvm
 from mastaba.files.headers import Expected
-from mastaba.files.source import Options, Source
+from mastaba.files.options import Options
+from mastaba.files.source import Source
 
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,

@@ -16,9 +16,11 @@ from mastaba.estimators.job import Job
 from mastaba.files import libsvm, words
 from mastaba.files.kinds import ID, categories, typed
 from mastaba.files.opening import opened
-from mastaba.files.source import Block, Options, Source, listed, name_key, shown, unnamed
+from mastaba.files.options import Options
+from mastaba.files.source import Block, Source, name_key, unnamed
 from mastaba.files.spelling import Speller, typical_size
 from mastaba.files.target import read_labels
+from mastaba.phrases import listed, shown
 
 TARGET, CONSTANT, EMPTY, REMARKS, DROPPED = "target", "constant", "empty", "remarks", "dropped"
 _REMARK_GAPS = 0.9  # a column this empty, and without a name, is jottings beside the table

@@ -4,11 +4,10 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,53 +17,19 @@ from mastaba.columns.plan import MOST_COLUMNS
 from mastaba.engine.arrays import Array
 from mastaba.engine.threads import thread_map
 from mastaba.errors import InputError
+from mastaba.files.arrow import Cells, flags, is_text
+from mastaba.phrases import counted, listed, shown
 
-Cells: TypeAlias = pa.ChunkedArray  # part of one column
 Item = TypeVar("Item")
 
 LONGEST_CELL = 1_000_000  # bytes: thirty times what a spreadsheet's cell holds
 BLOCK_CELLS = 1 << 20
 _THREADED_ROWS = 5000  # below this, threads would only shuffle the order of the notes
 BLANKS = " \t\r\n\0\x1a\xa0\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
-DATE_ORDERS = ("dmy", "mdy", "ymd")
-_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
 class TableWarning(UserWarning):
     """Something that the reader settled, skipped or did not know."""
-
-
-@dataclass
-class Options:
-    """What a file may leave open. The command line has an option for each."""
-
-    header: bool | None = None
-    encoding: str | None = None
-    separator: str | None = None
-    sheet: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    missing: Sequence[str] = ()
-    keep_case: bool = False
-    category: Sequence[str] = ()
-    ids: Sequence[str] = ()
-    drop: Sequence[str] = ()
-    keep: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        for name in ("missing", "category", "ids", "drop", "keep"):
-            given = getattr(self, name)
-            setattr(
-                self, name, () if given is None else tuple(map(str, [given] if np.isscalar(given) else given))
-            )
-        if self.separator is not None:
-            self.separator = _SEPARATORS.get(self.separator, self.separator)
-            if len(self.separator) != 1 or not self.separator.isascii() or self.separator in '"\r\n\0':
-                raise InputError(f"--separator takes one character, tab or space, not {self.separator!r}.")
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal takes a point or a comma, not {self.decimal!r}.")
-        if self.date_order not in (None, *DATE_ORDERS):
-            raise InputError(f"--date-order takes {listed(DATE_ORDERS)}, not {self.date_order!r}.")
 
 
 class Block(NamedTuple):
@@ -191,43 +156,6 @@ class Source:
                     raise self.error(text, block.numbers[row])
 
 
-def ahead(items: Iterator[Item], threads: int) -> Generator[Item, None, None]:
-    """The same items. With threads to spare, the next is made while the caller works on this one."""
-    if threads == 1:
-        yield from items
-        return
-    pool = ThreadPoolExecutor(1)
-    try:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
-    finally:
-        # The garbage collector may close an abandoned generator in any thread, holding any lock.
-        pool.shutdown(wait=False)
-
-
-def is_text(cells: Cells) -> bool:
-    return cells.type == pa.string()
-
-
-def flags(mask: Any) -> Array:
-    """An Arrow mask in NumPy. A gap is False."""
-    return np.asarray(mask.fill_null(False) if mask.null_count else mask, bool)
-
-
-def bytes_of(cells: Cells) -> Iterator[bytes]:
-    """All the text of the cells, run together: a search of it is far quicker than one of each cell."""
-    for chunk in filter(len, cells.chunks):
-        _, offsets, data = chunk.buffers()
-        start, stop = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)[[0, -1]]
-        yield data[int(start) : int(stop)].to_pybytes() if stop > start else b""
-
-
-def holds(cells: Cells, *signs: bytes) -> bool:
-    return any(sign in text for text in bytes_of(cells) for sign in signs)
-
-
 def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip(BLANKS))
 
@@ -238,19 +166,6 @@ def name_key(name: str) -> str:
 
 def unnamed(position: int) -> str:
     return f"column {position}"
-
-
-def shown(value: object) -> str:
-    return repr(value if len(str(value)) <= 60 else f"{str(value)[:57]}...")
-
-
-def listed(values: Iterable[object], most: int = 10) -> str:
-    every = list(values)
-    return ", ".join(map(shown, every[:most])) + (f" and {len(every) - most:,} more" * (len(every) > most))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _filled_rows(block: Block) -> Array:

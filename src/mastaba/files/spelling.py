@@ -15,8 +15,11 @@ from mastaba.engine.arrays import Array
 from mastaba.errors import InputError
 from mastaba.estimators.job import Job
 from mastaba.files import dates, numbers
-from mastaba.files.source import Block, Cells, Options, Source, flags, holds, is_text, shown
+from mastaba.files.arrow import Cells, flags, holds, is_text
+from mastaba.files.options import Options
+from mastaba.files.source import Block, Source
 from mastaba.files.words import TRUTHS, without_gaps
+from mastaba.phrases import shown
 
 _HEAD_ROWS = 1000
 _ODD_RATIO = 50  # of two files' medians: below cents to dollars, and far above chance

@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mastaba.columns.labels import MOST_CLASSES
 from mastaba.engine.arrays import Array
-from mastaba.estimators.base import MOST_CLASSES
 from mastaba.files import words
+from mastaba.files.arrow import Cells
 from mastaba.files.kinds import categories, is_number
-from mastaba.files.source import Block, Cells, Source, counted, listed, shown
+from mastaba.files.source import Block, Source
 from mastaba.files.spelling import Speller
+from mastaba.phrases import counted, listed, shown
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _PLACED_ROWS = 200_000  # to find a later row's line takes longer than a note is worth

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mastaba.engine.arrays import Array
-from mastaba.files.source import BLANKS, Block, Cells, flags, is_text, tidy
+from mastaba.files.arrow import Cells, flags, is_text
+from mastaba.files.source import BLANKS, Block, tidy
 
 _SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}
 GAPS = frozenset(

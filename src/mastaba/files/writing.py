@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mastaba.errors import InputError
+from mastaba.files.arrow import Cells, bytes_of, holds
 from mastaba.files.output import check_output, replacing
-from mastaba.files.source import Cells, bytes_of, holds
 from mastaba.files.words import as_text
 
 _FORMULA = r"^\s*(=|[-+@]\s*\S)|^[\t\r]"

@@ -16,6 +16,7 @@ from mastaba.stages.base import require, require_array
 
 _FEW_ROWS = 8  # fewer rows would leave most lanes empty, so the vectors take the lanes instead
 _MOST_DEGREE = 10_000
+_KINDS = set(KINDS) - {"manhattan"}  # only cells have that one
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Vectors:
     def check(self, features: int) -> int:
         """The number of vectors."""
         matrix = self.matrix
-        require(self.kind in KINDS and 0 <= self.degree <= _MOST_DEGREE, "the kernel is unknown")
+        require(self.kind in _KINDS and 0 <= self.degree <= _MOST_DEGREE, "the kernel is unknown")
         require(0 <= self.gamma < np.inf and np.isfinite(self.coef0), "the kernel's settings are not finite")
         if sp.issparse(matrix):
             require(matrix.format == "csr" and matrix.dtype == np.float64, "the vectors have the wrong type")

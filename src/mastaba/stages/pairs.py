@@ -45,10 +45,9 @@ class PairSums(Stage):
 
     def signs(self, features: Matrix, threads: int) -> Array:
         """Scores that give the exact ones' votes: from float32, but for the rows where that could matter."""
-        large = self.vectors is not None and features.shape[0] * len(self.weights) > _WORTH_SINGLE
-        rough = (
-            self.vectors and large and self.vectors.rough_sums(features, self.weights, self.groups, threads)
-        )
+        rough = None
+        if self.vectors is not None and features.shape[0] * len(self.weights) > _WORTH_SINGLE:
+            rough = self.vectors.rough_sums(features, self.weights, self.groups, threads)
         if not rough:
             return self.apply(Flow(features, features), threads).scores
         scores = _by_pair(rough[0], self.intercept.copy())
@@ -126,10 +125,8 @@ def tally(scores: Array, classes: int) -> tuple[Array, Array, Array]:
                 votes[row, second] += not score > 0
                 totals[row, first] += score
                 totals[row, second] -= score
-                least[row, first], least[row, second] = (
-                    min(least[row, first], score),
-                    min(least[row, second], -score),
-                )
+                least[row, first] = min(least[row, first], score)
+                least[row, second] = min(least[row, second], -score)
                 pair += 1
     return votes, totals, least
 

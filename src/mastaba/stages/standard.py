@@ -1,7 +1,7 @@
 """The textbook encoding: z-scores, filled gaps and one-hot text."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -38,6 +38,16 @@ def standard_encoding(
         else:
             curves.append(_straight(index, cells[~np.isnan(cells)], impute, scale))
     return Encode(Curves.side_by_side(curves))
+
+
+def feature_names(encoding: Encode, plan: ColumnPlan, names: Sequence[str]) -> list[str]:
+    """Of a standard encoding: a column's own name, or one per value of a category."""
+    features = []
+    for curve in encoding.curves:
+        column, name, outputs = plan.columns[curve.column], names[curve.column], curve.heights.shape[1]
+        levels = [*column.levels[: outputs - (outputs != len(column.levels))], "(other)"][:outputs]
+        features += [f"{name}={level}" for level in levels] if column.kind == CATEGORY else [name]
+    return features
 
 
 def _one_hot(index: int, levels: int, gap_is_commonest: bool) -> Curve:

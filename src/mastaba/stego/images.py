@@ -92,10 +92,8 @@ def decoded(image: Image.Image, alpha: bool = False) -> Array:
     with _decoding():
         image.load()
     channels = len(image.getbands()) if alpha else 1 if image.mode in ("L", "LA") else 3
-    pixels, step = (
-        np.empty((image.height, image.width, channels), np.uint8),
-        1 + _COPIED_PIXELS // image.width,
-    )
+    pixels = np.empty((image.height, image.width, channels), np.uint8)
+    step = 1 + _COPIED_PIXELS // image.width
     for top in range(0, image.height, step):  # at once, Pillow would make two more copies of the whole
         strip = image.crop((0, top, image.width, min(top + step, image.height)))
         pixels[top : top + step] = as_pixels(

@@ -119,9 +119,8 @@ def _predictors(patches: Array) -> Array:
     # A row of the inverse regresses one term on all the others. Scale each so that a sample's own tap is 1.
     centres = np.linalg.inv(gram)[:: len(_CONTRASTS)]
     centres /= centres[:, :: len(_CONTRASTS)].diagonal()[:, None]
-    taps = np.zeros(
-        (3, channels, 25), np.float32
-    )  # grey gets two idle channels, so that one loop serves both
+    # Grey gets two idle channels, so that one loop serves both.
+    taps = np.zeros((3, channels, 25), np.float32)
     taps[:channels] = centres.reshape(channels, channels, -1) @ _CONTRASTS
     return taps.reshape(3, channels, 5, 5)
 
@@ -133,10 +132,8 @@ def _filter_row(kept: Array, taps: Array, row: int, first: Array, second: Array,
         first[x] = second[x] = third[x] = 0
     for channel in range(len(kept)):
         for dy in range(3):
-            above, below = (
-                kept[channel, (row - 2 + dy) % _KEPT_ROWS],
-                kept[channel, (row + 2 - dy) % _KEPT_ROWS],
-            )
+            above = kept[channel, (row - 2 + dy) % _KEPT_ROWS]
+            below = kept[channel, (row + 2 - dy) % _KEPT_ROWS]
             tap, share = taps[:, channel, dy], np.float32(0.5 if dy == 2 else 1)  # the middle row is both
             a0, a1, a2 = share * tap[0, 0], share * tap[0, 1], share * tap[0, 2]
             b0, b1, b2 = share * tap[1, 0], share * tap[1, 1], share * tap[1, 2]
@@ -163,22 +160,15 @@ def _weigh_row(values: Array, residuals: Array, taps: Array, ends: Array, row: i
     for x in range(len(out)):
         out[x] = _LEAST_VARIANCE
     for dy in range(5):
-        line, far, near, middle = (
-            residuals[(row + dy - 2) % _KEPT_ROWS],
-            taps[dy, 0],
-            taps[dy, 1],
-            taps[dy, 2],
-        )
+        line = residuals[(row + dy - 2) % _KEPT_ROWS]
+        far, near, middle = taps[dy, 0], taps[dy, 1], taps[dy, 2]
         for x in range(len(out)):
             r = own[x + 2]
             a, b, c = line[x] - far * r, line[x + 1] - near * r, line[x + 2] - middle * r
             d, e = line[x + 3] - near * r, line[x + 4] - far * r
             out[x] += (a * a + b * b + c * c + d * d + e * e) * np.float32(1 / 24)
-    above, level, below = (
-        values[(row - 2) % _KEPT_ROWS],
-        values[row % _KEPT_ROWS],
-        values[(row + 2) % _KEPT_ROWS],
-    )
+    above, below = values[(row - 2) % _KEPT_ROWS], values[(row + 2) % _KEPT_ROWS]
+    level = values[row % _KEPT_ROWS]
     for x in range(len(out)):
         guess = level[x + 4] - own[x + 2]
         a, b, c, d = above[x + 2] - guess, above[x + 4] - guess, above[x + 6] - guess, level[x + 2] - guess
@@ -221,10 +211,8 @@ def _sum_block(
     """Each step reads a row, filters the one two above it, and sums the one two above that."""
     channels, height, width = planes.shape
     kept = np.empty((3, channels, _KEPT_ROWS, width), np.float32)  # the lowest bit, the lowest two, the whole
-    residuals, lows = (
-        np.empty((3, _KEPT_ROWS, width - 4), np.float32),
-        np.empty((3, 2, width - 4), np.float32),
-    )
+    residuals = np.empty((3, _KEPT_ROWS, width - 4), np.float32)
+    lows = np.empty((3, 2, width - 4), np.float32)
     terms = np.empty((_SUMS, width - 2 * _MARGIN), np.float32)
     for step in range(height):
         for channel in range(channels):

@@ -69,11 +69,8 @@ def fit_link(
     single score of 0 stays at one half. Pass rows that the scores were not trained on.
     """
     step = -(-scores.size // _MOST_CELLS)
-    scores, codes, weights = (
-        scores[::step],
-        dense(codes[::step], np.int64),
-        weights[::step] / weights[::step].sum(),
-    )
+    scores, codes = scores[::step], dense(codes[::step], np.int64)
+    weights = weights[::step] / weights[::step].sum()
     rows, width = scores.shape
     count = min(_MOST_PIECES, 1 + (rows - np.bincount(codes).max()) // _ROWS_PER_PIECE) if may_bend else 1
     telling = scores if width == 1 else np.sort(scores, axis=1)[:, -2:]

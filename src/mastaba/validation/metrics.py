@@ -1,8 +1,11 @@
 """How good predictions are, and the decision rule that makes them best. Classes are codes from 0."""
 
+from typing import Any
+
 import numpy as np
 
 from mastaba.engine.arrays import Array
+from mastaba.errors import InputError
 
 METRICS = ("accuracy", "balanced-accuracy", "f1")
 _PRIOR_POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)  # from no correction for rare classes to a full one
@@ -12,6 +15,18 @@ def rarer_class(codes: Array) -> int:
     """Of two classes, the one that counts as positive. The second wins a tie."""
     counts = np.bincount(codes, minlength=2)
     return int(counts[1] <= counts[0])
+
+
+def positive_index(label: Any, classes: Array, codes: Array) -> int | None:
+    """Which of two classes is the positive one: `label`, or else the rarer. None for more classes."""
+    if label is None:
+        return rarer_class(codes) if len(classes) == 2 else None
+    if len(classes) != 2:
+        raise InputError(f"A positive class needs two classes, and there are {len(classes)}.")
+    for index, known in enumerate(classes.tolist()):
+        if label == known or str(label) == str(known):
+            return index
+    raise InputError(f"The positive class {label!r} is not among the labels {classes.tolist()}.")
 
 
 def confusion(truth: Array, predicted: Array, classes: int) -> Array:

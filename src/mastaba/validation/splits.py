@@ -6,9 +6,12 @@ import scipy.sparse as sp
 
 from mastaba.engine.arrays import Array, Matrix, dense
 from mastaba.engine.jit import compiled, inner
+from mastaba.errors import InputError
 
 _BLOCK_CELLS = 1 << 18
 _LEAST_PER_CLASS = 5
+_FOLDS = 5
+_FEW_ROWS = 1000  # below this a fifth of the rows says too little, so every fifth takes a turn
 COMMON_PATTERN = 20  # rows per distinct row, above which repeats are the table's nature
 
 
@@ -36,6 +39,21 @@ def positions(values: Matrix, codes: Array, seed: int) -> Array:
 def folds(values: Matrix, codes: Array, count: int, seed: int) -> Array:
     """Each row's fold, from 0 to `count` - 1."""
     return (positions(values, codes, seed) * count).astype(int)
+
+
+def held_out_turns(values: Matrix, codes: Array, seed: int, count: int = 0) -> list[tuple[Array, Array]]:
+    """Rows to fit on and rows to hold out: every one of `count` folds, or else as few as will do."""
+    fold_of = folds(values, codes, count or _FOLDS, seed)
+    fold_of[np.bincount(codes)[codes] == 1] = -1  # the only row of a class is of use only to the fit
+    turns = [(np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in range(fold_of.max() + 1)]
+    turns = [(kept, held) for kept, held in turns if len(held) and len(np.unique(codes[kept])) > 1]
+    if not turns:
+        raise InputError(f"These {len(codes):,} rows hold too few different ones to keep any out for a test.")
+    return turns[: count or turn_count(len(codes))]
+
+
+def turn_count(rows: int) -> int:
+    return _FOLDS if rows < _FEW_ROWS else 1
 
 
 def lowest(places: Array, codes: Array, count: int) -> Array:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from mastaba.columns.frames import rows_of
 from mastaba.engine.arrays import Array
 from mastaba.engine.progress import announcer
 from mastaba.errors import InputError
-from mastaba.estimators.table_model import rows_of
+from mastaba.files.options import Options
 from mastaba.files.reading import TrainingTable, read_training_table
-from mastaba.files.source import Options
 from mastaba.workflow.evaluation import SCORES, Evaluation, defined
 from mastaba.workflow.methods import METHODS, Recipe
 from mastaba.workflow.trials import Trials, Turn, pooled

@@ -11,10 +11,13 @@ import pandas as pd
 
 from mastaba.engine.arrays import Array
 from mastaba.engine.progress import announcer
-from mastaba.estimators.table_model import TableModel, fingerprints, positive_index
+from mastaba.estimators.table_model import TableModel
+from mastaba.estimators.traces import fingerprints
 from mastaba.files.matching import UNKNOWN, Matcher, matched
-from mastaba.files.source import Options, counted, listed
+from mastaba.files.options import Options
+from mastaba.phrases import counted, listed
 from mastaba.validation import metrics
+from mastaba.validation.metrics import positive_index
 from mastaba.workflow.models import Reservoir, Sample, label_names, layout_of, table_model
 
 SCORES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "auc")

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mastaba.columns.cells import CATEGORY
 from mastaba.engine.arrays import Array, dense
 from mastaba.engine.progress import announcer
 from mastaba.errors import InputError
-from mastaba.estimators.table_model import TableModel, typical_values
+from mastaba.estimators.table_model import TableModel
+from mastaba.estimators.traces import typical_values
 from mastaba.files.matching import Matcher, matched
-from mastaba.files.source import Options
+from mastaba.files.options import Options
 from mastaba.files.writing import check_table_output
+from mastaba.stages.standard import feature_names
 from mastaba.workflow.evaluation import Evaluation, scored
 from mastaba.workflow.importance import effects, importances, ranked, stand_in_rows
 from mastaba.workflow.models import (
@@ -55,7 +56,9 @@ class Explanation:
         """PFW's profile of each class and feature. None for any other method."""
         if (profiles := getattr(self.model.estimator_, "profiles_", None)) is None:
             return None
-        index = pd.MultiIndex.from_product([label_names(self.model.classes_), feature_names(self.model)])
+        model, names = self.model, column_names(self.model)
+        features = feature_names(model.encoding_, model.plan_, names) if model.encoding_ else names
+        index = pd.MultiIndex.from_product([label_names(model.classes_), features])
         return profiles.set_axis(index.set_names(["class", "feature"]))
 
     def as_dict(self) -> dict[str, Any]:
@@ -122,19 +125,6 @@ def settings_of(model: TableModel) -> dict[str, Any]:
     return _plain({name: value for name, value in facts.items() if value is not None})
 
 
-def feature_names(model: TableModel) -> list[str]:
-    """Of what an estimator of numbers gets: a column's own name, or one per value of a category."""
-    if not model.encoding_:
-        return column_names(model)
-    names, features = column_names(model), []
-    for curve in model.encoding_.curves:
-        column, outputs = model.plan_.columns[curve.column], curve.heights.shape[1]
-        levels = [*column.levels[: outputs - (outputs != len(column.levels))], "(other)"][:outputs]
-        name = names[curve.column]
-        features += [f"{name}={level}" for level in levels] if column.kind == CATEGORY else [name]
-    return features
-
-
 def _survey(model: TableModel, matcher: Matcher) -> Sample:
     reservoir = Reservoir()
     for batch in matcher:
@@ -156,12 +146,8 @@ def _drivers(
     if typical is None:
         typical = typical_values((stand_in_rows(model) or sample).values)
     columns = np.argsort(-(np.ones(model.n_features_in_) if shares is None else shares), kind="stable")
-    columns, done, total, announce = (
-        columns[:_CANDIDATES],
-        0,
-        min(most or matcher.rows, matcher.rows),
-        announcer(),
-    )
+    columns, announce = columns[:_CANDIDATES], announcer()
+    done, total = 0, min(most or matcher.rows, matcher.rows)
     for batch in pieces(matcher.again(), 100 * len(columns)):
         announce("Explaining the rows", done, total)
         values = dense(batch.values[: total - done])

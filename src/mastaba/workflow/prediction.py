@@ -10,7 +10,7 @@ import pyarrow as pa
 from mastaba.engine.progress import announcer
 from mastaba.estimators.table_model import TableModel
 from mastaba.files.matching import Batch, Matcher, matched
-from mastaba.files.source import Options
+from mastaba.files.options import Options
 from mastaba.files.writing import check_table_output, write_table
 from mastaba.stages.base import chunks
 from mastaba.workflow.models import label_cells, label_names, layout_of, table_model

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mastaba.columns.cells import CATEGORY, KINDS
 from mastaba.files.reading import TARGET, TrainingTable
-from mastaba.files.source import counted, listed, shown
+from mastaba.phrases import counted, first_few, listed, shown
 from mastaba.workflow.comparison import BASELINE, Comparison
 from mastaba.workflow.evaluation import SCORES, Evaluation
 from mastaba.workflow.explanation import DRIVERS, Explanation
@@ -37,19 +37,15 @@ def of_table(table: TrainingTable) -> list[Section]:
     source = table.source
     form = [source.form, f"separator {source.separator!r}" * bool(source.separator), source.encoding]
     rows = table.rows + table.unlabelled
-    title = (
-        f"Read {counted(rows, 'row')} and {counted(len(table.kinds), 'column')} from {Path(source.name).name}"
-    )
-    remarks = [f"{counted(table.unlabelled, 'row')} had no label, which leaves {table.rows:,}."] * bool(
-        table.unlabelled
-    )
+    size = f"{counted(rows, 'row')} and {counted(len(table.kinds), 'column')}"
+    title, remarks = f"Read {size} from {Path(source.name).name}", []
+    if table.unlabelled:
+        remarks.append(f"{counted(table.unlabelled, 'row')} had no label, which leaves {table.rows:,}.")
     if len(table.labels) < table.rows:
         remarks.append(f"Kinds, values and gaps are those of a sample of {len(table.labels):,} rows.")
-    if unused := [
-        f"{shown(name)} ({kind})" for name, kind in table.kinds.items() if kind not in (*KINDS, TARGET)
-    ]:
-        more = f" and {len(unused) - 20:,} more" * (len(unused) > 20)
-        remarks.append(f"Left out: {', '.join(unused[:20])}{more}. --keep COLUMN keeps one.")
+    unused = [f"{shown(name)} ({kind})" for name, kind in table.kinds.items() if kind not in (*KINDS, TARGET)]
+    if unused:
+        remarks.append(f"Left out: {first_few(unused, 20)}. --keep COLUMN keeps one.")
     return [Section(f"{title} ({', '.join(filter(None, form))})", *_columns(table), 3, remarks)]
 
 
@@ -128,9 +124,8 @@ def _columns(table: TrainingTable) -> tuple[list[str], list[list[str]]]:
         groups: dict[str, list[str]] = {}
         for name, kind in table.kinds.items():
             groups.setdefault(kind, []).append(name)
-        return ["kind", "columns", ""], [
-            [k, f"{len(names):,}", listed(names, 4)] for k, names in groups.items()
-        ]
+        rows = [[kind, f"{len(names):,}", listed(names, 4)] for kind, names in groups.items()]
+        return ["kind", "columns", ""], rows
     rows = []
     for name, kind in table.kinds.items():
         details = [counted(len(pd.unique(table.labels)), "label")] if kind == TARGET else []
@@ -190,8 +185,6 @@ def _drivers(drivers: pd.DataFrame, total: int) -> Section:
 def _settings(name: str, value: Any) -> list[list[str]]:
     if isinstance(value, dict):
         return [line for key, item in value.items() for line in _settings(f"{name}.{key}", item)]
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        return _settings(name, dict(enumerate(value, 1)))
     parts = value if isinstance(value, list) else [value]
     return [[name, ", ".join(f"{part:.4g}" if isinstance(part, float) else str(part) for part in parts)]]
 

@@ -3,21 +3,24 @@
 import os
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.progress import announcer
 from mastaba.errors import InputError
-from mastaba.estimators.table_model import TableModel, turn_count
+from mastaba.estimators.table_model import TableModel
 from mastaba.files.matching import Layout, matched
 from mastaba.files.model_file import save
+from mastaba.files.options import Options
 from mastaba.files.output import check_output
 from mastaba.files.reading import TrainingTable, read_training_table
-from mastaba.files.source import Options, shown
+from mastaba.phrases import shown
+from mastaba.validation.splits import turn_count
 from mastaba.workflow.evaluation import Evaluation, defined, scored
 from mastaba.workflow.importance import importances, ranked
 from mastaba.workflow.methods import METHODS, Recipe
@@ -72,6 +75,24 @@ class Training:
         }
 
 
+class Request(NamedTuple):
+    """The arguments of `train`, checked."""
+
+    target: str | None
+    recipe: Recipe
+    options: Options
+    test: Any
+    deadline: float | None  # for fitting
+    on_read: Callable[[TrainingTable], None]
+
+
+class Elsewhere(NamedTuple):
+    """Data that other machines read and fit. `mastaba.cluster` passes one to `train`."""
+
+    files: Sequence[str]
+    run: Callable[[Request], Training]
+
+
 def train(
     data: Any,
     target: str | None = None,
@@ -97,42 +118,42 @@ def train(
         raise InputError(f"--time-budget takes a number of seconds above 0, not {time_budget}.")
     recipe, reading = Recipe(method, effort, metric, positive, seed, n_jobs), Options(**options)
     recipe.warn_of_unused(time_budget)
+    inputs, run = data if isinstance(data, Elsewhere) else ([data], partial(_train_here, data))
     if output is not None:
-        check_output(output, data, test)
-    check_test(test, data)
-    trials = Trials(read_training_table(data, target, reading, n_jobs), recipe)
-    if on_read:
-        on_read(trials.table)
-    if METHODS[method].kernel and len(trials.codes) > _MANY_FOR_EXACT:
-        slow = f"{method} may take hours on {len(trials.codes):,} rows. The default method takes linear time."
-        warnings.warn(slow, stacklevel=2)
+        check_output(output, *inputs, test)
+    _check_test(test, inputs)
     deadline = None if time_budget is None else start + _FITTING_SHARE * time_budget
-    if test is None:
-        model, evaluation, tested_on = _hold_out_and_refit(trials, deadline)
-    else:
-        model, evaluation, tested_on = _fit_and_test(trials, deadline, test, reading)
-    baseline, sample = evaluation.guessing(trials.largest), trials.sample(model)
-    return concluded(
-        Training(model, trials.table, method, evaluation, baseline, tested_on, sample), output, start
-    )
-
-
-def concluded(training: Training, output: str | os.PathLike[str] | None, start: float) -> Training:
-    """Weighs the columns, saves the model, and warns of a leak."""
+    training = run(Request(target, recipe, reading, test, deadline, on_read or (lambda table: None)))
     training.model.importances_ = importances(training.model, training.sample)
     if output is not None:
         save(training.model, output)
     training.seconds = time.monotonic() - start
     for doubt in training.doubts:
-        warnings.warn(doubt, stacklevel=3)
+        warnings.warn(doubt, stacklevel=2)
     return training
 
 
-def check_test(test: Any, data: Any) -> None:
+def _check_test(test: Any, inputs: Sequence[Any]) -> None:
     if isinstance(test, str | os.PathLike) and test != "-":
         os.stat(test)
-        if isinstance(data, str | os.PathLike) and data != "-" and os.path.samefile(test, data):
+        paths = (data for data in inputs if isinstance(data, str | os.PathLike) and data != "-")
+        if any(os.path.samefile(test, path) for path in paths):
             raise InputError("--test is the training file. Leave it out, and some rows are held out instead.")
+
+
+def _train_here(data: Any, request: Request) -> Training:
+    target, recipe, options, test, deadline, on_read = request
+    trials, method = Trials(read_training_table(data, target, options, recipe.n_jobs), recipe), recipe.method
+    on_read(trials.table)
+    if METHODS[method].kernel and len(trials.codes) > _MANY_FOR_EXACT:
+        slow = f"{method} may take hours on {len(trials.codes):,} rows. The default method takes linear time."
+        warnings.warn(slow, stacklevel=3)
+    if test is None:
+        model, evaluation, tested_on = _hold_out_and_refit(trials, deadline)
+    else:
+        model, evaluation, tested_on = _fit_and_test(trials, deadline, test, options)
+    baseline, sample = evaluation.guessing(trials.largest), trials.sample(model)
+    return Training(model, trials.table, method, evaluation, baseline, tested_on, sample)
 
 
 def _hold_out_and_refit(trials: Trials, deadline: float | None) -> tuple[TableModel, Evaluation, str]:
@@ -140,11 +161,11 @@ def _hold_out_and_refit(trials: Trials, deadline: float | None) -> tuple[TableMo
     for done, (kept, held) in enumerate(turns):
         announce("Fitting, with rows held out", done, len(turns))
         fits = (len(turns) - done) * _fits(trials, len(kept)) + 1
-        parts.append(trials.score(trials.fit(kept, time_budget=_budget(deadline, fits)), held))
+        parts.append(trials.score(trials.fit(kept, time_budget=fit_budget(deadline, fits)), held))
     evaluation = pooled(parts)
     how = f"{len(evaluation.truth):,} held-out rows" + f", in {len(turns)} folds" * (len(turns) > 1)
     announce(f"Fitting on all {len(trials.codes):,} rows", 0, 1)
-    return trials.fit_tuned_on(evaluation, _budget(deadline, 1)), evaluation, how
+    return trials.fit_tuned_on(evaluation, fit_budget(deadline, 1)), evaluation, how
 
 
 def _fit_and_test(
@@ -152,7 +173,7 @@ def _fit_and_test(
 ) -> tuple[TableModel, Evaluation, str]:
     def fit() -> TableModel:
         announcer()(f"Fitting on all {len(trials.codes):,} rows", 0, 1)
-        return trials.fit(time_budget=_budget(deadline, _fits(trials, len(trials.codes))))
+        return trials.fit(time_budget=fit_budget(deadline, _fits(trials, len(trials.codes))))
 
     layout = Layout(ColumnPlan.learn(trials.table.features)[0], trials.table.job, trials.classes)
     return fit_and_test(layout, fit, test, options)
@@ -174,6 +195,6 @@ def _fits(trials: Trials, rows: int) -> int:
     return 1 + (turn_count(rows) if trials.recipe.metric else 0)
 
 
-def _budget(deadline: float | None, fits: int) -> float | None:
+def fit_budget(deadline: float | None, fits: int) -> float | None:
     """Seconds for each of the fits that are still to come."""
     return None if deadline is None else max(_SHORTEST_FIT, (deadline - time.monotonic()) / fits)

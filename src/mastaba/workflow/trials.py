@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mastaba.columns.frames import rows_of
 from mastaba.columns.labels import encode_labels
 from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array
-from mastaba.estimators.table_model import TableModel, held_out_turns, positive_index, rows_of
+from mastaba.estimators.table_model import TableModel
 from mastaba.files.reading import TrainingTable
-from mastaba.validation.metrics import decision_weights
+from mastaba.validation.metrics import decision_weights, positive_index
+from mastaba.validation.splits import held_out_turns
 from mastaba.workflow.evaluation import Evaluation
 from mastaba.workflow.methods import Recipe
 from mastaba.workflow.models import Sample, sample_rows

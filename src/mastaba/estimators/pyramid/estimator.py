@@ -121,10 +121,13 @@ class PyramidSVC(TableClassifier):
 
         with printing(self.verbose), single_threaded_blas():
             if self.time_budget is None:
-                return self._finish(fit_rows(self._recipe(self.effort), total))
-            efforts = list(EFFORTS)[: list(EFFORTS).index(self.effort) + 1]
-            recipes = [self._recipe(effort) for effort in efforts]
-            return self._finish(fit_within(start + self.time_budget, fit_rows, total, recipes))
+                model = fit_rows(recipe_of(self, self.effort), total)
+            else:
+                efforts = list(EFFORTS)[: list(EFFORTS).index(self.effort) + 1]
+                recipes = [recipe_of(self, effort) for effort in efforts]
+                model = fit_within(start + self.time_budget, fit_rows, total, recipes)
+        self.stages_, self.settings_, self.feature_importances_ = model
+        return self
 
     def check(self) -> None:
         super().check()
@@ -137,20 +140,17 @@ class PyramidSVC(TableClassifier):
         draft = plan(self.plan_, rows.take(some), places[some], classes, len(places), recipe, seed, threads)
         return assemble(draft, _solve_levels(draft, rows, places, classes, threads))
 
-    def _recipe(self, effort: str) -> Recipe:
-        recipe = EFFORTS[effort]
-        return recipe._replace(
-            kernels=recipe.kernels if self.kernel == "auto" else (self.kernel,),
-            cell_sizes=recipe.cell_sizes if self.cell_size is None else (int(self.cell_size),),
-            C=self.C,
-            gamma=self.gamma,
-            polygons=self.polygons,
-            learn_metric=self.learn_metric,
-        )
 
-    def _finish(self, model: Model) -> Self:
-        self.stages_, self.settings_, self.feature_importances_ = model
-        return self
+def recipe_of(model: PyramidSVC, effort: str) -> Recipe:
+    recipe = EFFORTS[effort]
+    return recipe._replace(
+        kernels=recipe.kernels if model.kernel == "auto" else (model.kernel,),
+        cell_sizes=recipe.cell_sizes if model.cell_size is None else (int(model.cell_size),),
+        C=model.C,
+        gamma=model.gamma,
+        polygons=model.polygons,
+        learn_metric=model.learn_metric,
+    )
 
 
 def _solve_levels(draft: Draft, rows: Rows, places: Array, classes: int, threads: int) -> list[list[Solved]]:

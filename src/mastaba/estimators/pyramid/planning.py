@@ -86,11 +86,11 @@ def plan(
         levels += _plan_levels(columns, round_, polygons.curves, total_rows, recipe, seed, threads)
     if mask[top].any():
         fitted = problem.fit(start=fitted)
-    kept, totals = (
-        problem.stage(fitted) if recipe.polygons else None,
-        np.bincount(sample.codes, sample.weights, classes),
+        polygons, spreads = problem.stage(fitted), problem.spreads(fitted)
+    totals = np.bincount(sample.codes, sample.weights, classes)
+    return Draft(
+        polygons if recipe.polygons else None, spreads, tuple(held), tuple(levels), totals, mean_weight
     )
-    return Draft(kept, problem.spreads(fitted), tuple(held), tuple(levels), totals, mean_weight)
 
 
 def _polygon_rows(values: Matrix, classes: int, recipe: Recipe) -> int:
