@@ -59,10 +59,8 @@ def workers(count):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    address, quiet = (
-        f"tcp://127.0.0.1:{port}",
-        "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0",
-    )
+    address = f"tcp://127.0.0.1:{port}"
+    quiet = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
     commands = (
         f"scheduler --port {port}",
         f"worker {address} --nworkers {count} --nthreads 1 --memory-limit 1.5GB",

@@ -4,14 +4,13 @@ python benchmarks/commands.py [MEGABYTES]
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from contextlib import chdir
 
 import numpy as np
 import pandas as pd
+from measure import in_new_process
 
 ROWS = 100_000  # repeated, under new IDs, until the file is large enough
 READ = "import mastaba, time; r = mastaba.read_table; t = time.time(); r('large.csv'); print(time.time() - t)"
@@ -48,22 +47,9 @@ def write_files(megabytes):
             file.write(body.replace("@", f"A{file.tell() // len(body):03d}"))
 
 
-def measured(*arguments):
-    """Seconds, peak megabytes and the output of a Python process."""
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - start, usage.ru_maxrss / 1e3, output
-
-
 def command(line, repeats=1):
-    seconds, peak, _ = min(measured("-m", "mastaba", *line.split()) for _ in range(repeats))
-    memory = f"{peak:6.0f} MB" if "large" in line else " " * 9  # a child's peak is at least its parent's
-    print(f"{seconds:6.2f} s {memory}  mastaba {line}", flush=True)
+    seconds, peak, _ = min(in_new_process("-m", "mastaba", *line.split()) for _ in range(repeats))
+    print(f"{seconds:6.2f} s {peak:6.0f} MB  mastaba {line}", flush=True)
 
 
 def main(megabytes=500):
@@ -75,7 +61,7 @@ def main(megabytes=500):
         command("predict model large.csv -o scored.csv")
         command("train train.csv --target late -o model --method polygon")
         command("predict model large.csv -o scored.csv")
-        _, peak, seconds = measured("-c", READ)
+        _, peak, seconds = in_new_process("-c", READ)
         size = os.path.getsize("large.csv") / 1e6
         print(f"{float(seconds):6.2f} s {peak:6.0f} MB  read_table, at {size / float(seconds):.0f} MB/s")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from reproduction.common import save_picture
+from measure import save_picture
 
 from mastaba import PyramidSVC
 from mastaba.stages.base import flow_through

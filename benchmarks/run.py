@@ -10,8 +10,8 @@ import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from measure import machine
 from suite import accuracy, exact, growth, shapes
-from suite.measure import machine
 
 DOCS = Path(__file__).parent.parent / "docs"
 

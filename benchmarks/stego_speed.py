@@ -1,19 +1,16 @@
 """Times a scan after decoding, and measures the command's peak memory on a 50-megapixel photo.
 
-The large images are mirrored tilings of PHOTO. With sealwatch installed, its WS is timed too. Linux only.
+The large images are mirrored tilings of PHOTO. With sealwatch installed, its WS is timed too.
 """
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from reproduction.common import print_table, timed
+from measure import in_new_process, print_table, timed
 
 from mastaba.stego import scan_pixels
 from mastaba.stego.images import as_image, read_cover, write_image
@@ -26,11 +23,6 @@ except ImportError:
 _SIZES = ((256, 256), (512, 768), (1500, 2000), (3000, 4000), (5774, 8660))
 _PEER_PIXELS = 12_000_000  # beyond it, the peer needs gigabytes
 _QUICKLY = {".png": {"compress_level": 1}, ".webp": {"method": 0, "quality": 0}}
-# The peak of a child counts its parent's memory at the fork, so a small process starts the command.
-_PEAK = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 
 
 def tiled(photo: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -52,10 +44,8 @@ def speeds(photo: np.ndarray, height: int, width: int) -> list[str]:
 
 def memory(pixels: np.ndarray, path: Path) -> list[str]:
     write_image(as_image(pixels), path, **_QUICKLY.get(path.suffix, {}))
-    start = time.perf_counter()
-    command = [sys.executable, "-c", _PEAK, sys.executable, "-m", "mastaba", "stego", "scan", os.fspath(path)]
-    kilobytes = int(subprocess.run(command, check=True, capture_output=True).stdout)
-    return [path.suffix[1:].upper(), f"{time.perf_counter() - start:.1f}", f"{kilobytes * 1024 / 1e6:.0f}"]
+    seconds, peak, _ = in_new_process("-m", "mastaba", "stego", "scan", os.fspath(path))
+    return [path.suffix[1:].upper(), f"{seconds:.1f}", f"{peak:.0f}"]
 
 
 def main() -> None:

@@ -1,15 +1,10 @@
-"""What the experiments share: their tables, their clock and their output."""
+"""The tables that the experiments share."""
 
-import sys
-import time
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from PIL import Image
 from sklearn.model_selection import train_test_split
 
 from mastaba import InputError
@@ -19,7 +14,6 @@ SEEDS = range(10)
 # File, separator, and the label that counts as positive. Both files come sorted by class.
 _UCI = {"Spambase": ("spambase.data", ",", 1), "QSAR": ("biodeg.csv", ";", "RB")}
 _FACTORS = 20
-_PALETTE = 64  # colours in a picture, which keeps its file small
 
 
 def find(folder: Path, name: str) -> Path:
@@ -53,31 +47,3 @@ def factor_table(rows: int, columns: int, seed: int = 0, noise: float = 3.0) -> 
         X[start : start + 256] += factors[start : start + 256] @ loadings
     score = factors[:, 0] + 0.5 * factors[:, 1] * factors[:, 2] + 0.3 * random.normal(size=rows)
     return X, (score > 0.3).astype(int)
-
-
-def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """The shortest wall time in seconds, and the result."""
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = job()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
-
-
-def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    """Markdown, a row as soon as it is known. A float is a share, shown as .123."""
-    header = list(header)
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(map(_text, row))} |", flush=True)
-
-
-def save_picture(figure: Figure, path: Path) -> None:
-    figure.savefig(path, dpi=100)
-    Image.open(path).convert("RGB").quantize(_PALETTE, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
-    print(f"\nWrote {path}", file=sys.stderr)
-
-
-def _text(cell: Any) -> str:
-    return f"{cell:.3f}".removeprefix("0") if isinstance(cell, float) else str(cell)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from measure import print_table, save_picture, timed
+from peers import LightGBM
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC as PeerSVC
 
 from mastaba import SVC, PFWClassifier, PolygonSVC, TableModel
 from mastaba.engine.arrays import Array
-from reproduction.common import factor_table, find, print_table, save_picture, split, timed
+from reproduction.common import factor_table, find, split
 
 _TABLES = ("spambase", "qsar_biodeg", "adult", "magic", "ringnorm")
 
@@ -76,9 +78,9 @@ def polygon_speed(data: Path) -> None:
     def row(name: str) -> list[Any]:
         train, test, y, truth = _parquet(data, name)
         ours, _ = timed(partial(PolygonSVC().fit, train, y), 3)
-        theirs, trees = timed(lambda: _lightgbm(_for_lightgbm(train, train), y), 3)
+        theirs, trees = timed(partial(LightGBM().fit, train, y), 3)
         times = [f"{ours * 1e3:.0f}", f"{theirs * 1e3:.0f}", f"{theirs / ours:.1f}"]
-        return [name, f"{len(y):,}", *times, trees.score(_for_lightgbm(test, train), truth)]
+        return [name, f"{len(y):,}", *times, np.mean(trees.predict(test) == truth)]
 
     def growth() -> Iterator[list[str]]:
         for rows in (20_000, 200_000, 2_000_000):
@@ -127,20 +129,3 @@ def _two_blobs(rows: int, columns: int, gap: float) -> tuple[Array, Array]:
 def _parquet(data: Path, name: str) -> list[Any]:
     frame = pd.read_parquet(find(data, f"{name}.parquet"))
     return split(frame.drop(columns="label"), pd.factorize(frame["label"], sort=True)[0], 0)
-
-
-def _for_lightgbm(frame: pd.DataFrame, train: pd.DataFrame) -> pd.DataFrame:
-    """Text as categories, and numbers for names, since LightGBM refuses some characters."""
-    text = train.select_dtypes(exclude="number")
-    kinds = {name: pd.CategoricalDtype(cells.dropna().unique()) for name, cells in text.items()}
-    return frame.astype(kinds).set_axis(range(frame.shape[1]), axis=1)
-
-
-def _lightgbm(X: pd.DataFrame, y: Array) -> Any:
-    """One fit of up to 2,000 rounds, stopped early on a tenth of the rows."""
-    import lightgbm
-
-    held = np.random.default_rng(0).random(len(y)) < 0.1
-    model = lightgbm.LGBMClassifier(n_estimators=2000, num_leaves=63, reg_lambda=1.0, verbose=-1)
-    stop = lightgbm.early_stopping(50, verbose=False)
-    return model.fit(X[~held], y[~held], eval_X=X[held], eval_y=y[held], callbacks=[stop])

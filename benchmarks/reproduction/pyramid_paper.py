@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
+from measure import print_table, save_picture, timed
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score, recall_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
@@ -19,7 +20,7 @@ from mastaba import GaussianPyramidSVC
 from mastaba.engine.arrays import Array
 from mastaba.estimators.class_gaussians import ClassGaussians
 from mastaba.estimators.gaussian_pyramid import AUTO_SIZES as SIZES
-from reproduction.common import SEEDS, factor_table, print_table, save_picture, split, timed, uci_tables
+from reproduction.common import SEEDS, factor_table, split, uci_tables
 
 _RATES = accuracy_score, recall_score, partial(recall_score, pos_label=0), f1_score
 

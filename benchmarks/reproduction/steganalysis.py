@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from measure import print_table
 from PIL import Image, ImageDraw, ImageFont
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -24,7 +25,6 @@ from mastaba.stego.images import as_image, as_pixels, find_images, read_cover
 from mastaba.stego.measures import colour_channels, measure
 from mastaba.stego.similarity import PIXEL_CLASSES, REACH, ZONE_SIZES, neighbourhoods
 from mastaba.stego.training import examples_of
-from reproduction.common import print_table
 from reproduction.stego_covers import PLAIN, covers_of
 
 # In %, by pixel class, zone, and bits replaced.

@@ -1,16 +1,15 @@
 """Time and memory on a synthetic table as large as the pyramid paper's Swarm data."""
 
-import resource
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
 
+from measure import peak_megabytes, print_table, timed
 from sklearn.svm import SVC, LinearSVC
 
 from mastaba import GaussianPyramidSVC
-from reproduction.common import factor_table, print_table, timed
+from reproduction.common import factor_table
 
 ROWS, COLUMNS = 23_309, 2_400
 _TEST_ROWS, _WARM_UP_ROWS = 2_000, 600
@@ -46,15 +45,9 @@ def _measure(model: Any) -> list[Any]:
     X, y = factor_table(ROWS, COLUMNS, noise=_NOISE)
     X /= _SPREAD  # the peers want unit variance
     model.fit(X[:_WARM_UP_ROWS, :100], y[:_WARM_UP_ROWS])
-    before, cpu = _peak_megabytes(), time.process_time()
+    before, cpu = peak_megabytes(), time.process_time()
     seconds, _ = timed(lambda: model.fit(X, y))
-    cpu, peak = time.process_time() - cpu, _peak_megabytes()
+    cpu, peak = time.process_time() - cpu, peak_megabytes()
     new, truth = factor_table(_TEST_ROWS, COLUMNS, 1, _NOISE)
     accuracy = model.score(new / _SPREAD, truth)
     return [f"{seconds:.2f}", f"{cpu:.2f}", f"{peak:,.0f}", f"{peak - before:,.0f}", accuracy]
-
-
-def _peak_megabytes() -> float:
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    )

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from reproduction.common import print_table, save_picture, split
+from measure import best_time, duration, print_table, ratio, save_picture
+from peers import FastestSVC, IntelSVC, LightGBM, prepared
+from reproduction.common import split
 from scipy.stats import gmean
 from sklearn.metrics import log_loss
 
 from mastaba import SVC, PolygonSVC, PyramidSVC
 from suite import tables
-from suite.measure import best_time, duration, ratio
-from suite.peers import FastestSVC, IntelSVC, LightGBM, prepared
 
 _MOST_FOR_ALL = 40_000  # training rows; the exact SVMs and the steps skip larger tables
 _PEER = "intelex SVC" if IntelSVC else "scikit-learn SVC"

@@ -4,12 +4,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from reproduction.common import print_table
+from measure import best_time, duration, print_table, ratio
+from peers import IntelSVC, LibSVC
 
 from mastaba import SVC
 from suite import tables
-from suite.measure import best_time, duration, ratio
-from suite.peers import IntelSVC, LibSVC
 
 _CASES = {
     "RBF, 20,000 × 20": (tables.curved, 20_000, {}),

@@ -10,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measure import duration, in_new_process, print_table, ratio, timed
 from PIL import Image
-from reproduction.common import print_table, timed
 from sklearn.datasets import load_sample_image
 
 import mastaba
 from suite import tables
-from suite.measure import duration, in_new_process, ratio
 
 _ROWS = {
     "PyramidSVC": 300_000,

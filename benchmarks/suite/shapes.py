@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from reproduction.common import print_table
+from measure import best_time, duration, print_table
+from peers import LightGBM, prepared
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.svm import LinearSVC
 
 import mastaba
 from mastaba.export import save_onnx
 from suite import tables
-from suite.measure import best_time, duration
-from suite.peers import LightGBM, prepared
 
 _SHAPES = {
     "200 × 20": (tables.curved, 200),
