@@ -284,7 +284,7 @@ def test_a_text_file_is_cut_through_a_copy_that_is_removed(tmp_path, monkeypatch
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
     monkeypatch.setattr(pieces, "_PIECE_CELLS", 1)
     monkeypatch.setattr(pieces.tempfile, "tempdir", str(tmp_path))
-    with pieces.pieces_of(["-"], True, mastaba.files.source.Options(), ["y"]) as (cut, _):
+    with pieces.pieces_of(["-"], True, mastaba.files.options.Options(), ["y"]) as (cut, _):
         blocks = [block for piece in cut for block in piece().rows()]
         assert [cell for block in blocks for cell in block.columns[0].to_pylist()] == [
             line.split(";")[0] for line in lines[1:]

@@ -9,12 +9,9 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mastaba import GaussianPyramidSVC, InputError, load, reduce, save
-from mastaba.columns.plan import ColumnPlan
 from mastaba.estimators.class_gaussians import ClassGaussians
-from mastaba.estimators.feature_reader import feature_reader
 from mastaba.estimators.reduction import Source, unfold
 from mastaba.stages.base import score
-from mastaba.stages.standard import standard_encoding
 
 seeds, sizes = st.integers(0, 999), st.sampled_from([1, 3, 5, 9])
 
@@ -63,18 +60,6 @@ def test_folded_weights_score_a_row_as_its_reduced_copy(seed, columns, size, lev
     reduced = reduce(row[:, source.order] * source.signs, mask=mask, levels=levels)
     weights = random.normal(size=(reduced.shape[1], 2))
     np.testing.assert_allclose(row @ unfold(weights, source, mask, levels), reduced @ weights, atol=1e-8)
-
-
-@given(seeds, st.sampled_from(["mean", "median", "mode"]), st.sampled_from([np.float64, np.float32, int]))
-def test_the_quick_reader_gives_the_encodings_features(seed, impute, dtype):
-    random = np.random.default_rng(seed)
-    X = (random.normal(size=(40, 4)) * [1, 0, 1e3, 1] + [0, 7, 1e6, 0]).astype(dtype)
-    X[-1, 3] = 1e15  # far beyond the rows that the encoding has seen
-    if dtype is not int:
-        X[random.random(X.shape) < 0.2] = np.nan
-    plan, values = ColumnPlan.learn(X)
-    curves, rows = standard_encoding(plan, values[:30], impute).curves, random.integers(0, 40, 60)
-    np.testing.assert_allclose(feature_reader(curves, values)(rows), curves.evaluate(values[rows]), atol=1e-9)
 
 
 def test_an_even_size_is_refused():

@@ -4,6 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import make_classification
@@ -109,6 +110,21 @@ def test_ties_go_to_the_smallest_mean_z(seed, classes):
     new = np.r_[X, 30 * X]
     z = (abs(new[:, None] - groups.mean().to_numpy()) / groups.std(ddof=0).to_numpy()).mean(2)
     np.testing.assert_array_equal(model.predict(new), np.lexsort([z, -model.membership_degrees(new)])[:, 0])
+
+
+@given(st.integers(0, 1000), st.integers(1, 6), st.integers(2, 4))
+def test_a_sparse_matrix_gives_what_its_dense_copy_does(seed, columns, classes):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(2, 1, (120, columns)) * (rng.random((120, columns)) < rng.choice([0, 0.2, 1], columns))
+    X[rng.random(X.shape) < 0.05] = np.nan
+    y, weights = np.arange(80) % classes, rng.choice([0, 0.3, 1, 5], 80)
+    plain, sparse = (PFWClassifier().fit(form(X[:80]), y, weights) for form in (np.asarray, sp.csr_matrix))
+    pd.testing.assert_frame_equal(sparse.profiles_, plain.profiles_, rtol=1e-9)
+    for method in "membership_degrees", "predict_proba":
+        expected = getattr(plain, method)(X)
+        np.testing.assert_allclose(getattr(sparse, method)(sp.csr_matrix(X)), expected, atol=1e-9)
+    clear = np.diff(np.sort(plain.predict_proba(X))[:, -2:])[:, 0] > 1e-13
+    assert (sparse.predict(sp.csr_matrix(X)) == plain.predict(X))[clear].all()
 
 
 def test_a_tie_goes_to_the_nearest_class():

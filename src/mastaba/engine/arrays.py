@@ -21,3 +21,8 @@ def canonical(matrix: Any, dtype: Any = np.float64) -> Matrix:
     copy = sp.csr_matrix(matrix.tocsr(), dtype=dtype, copy=True)
     copy.sum_duplicates()
     return copy
+
+
+def stored(matrix: Any) -> tuple[Array, Array, Array]:
+    """A CSR or CSC matrix as compiled code takes it: its cells, their indices, and where each line starts."""
+    return dense(matrix.data), dense(matrix.indices, np.int64), dense(matrix.indptr, np.int64)

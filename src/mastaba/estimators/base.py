@@ -17,7 +17,7 @@ from mastaba.columns.labels import (
 from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array, Matrix
 from mastaba.engine.threads import thread_count
-from mastaba.stages.base import Stage, check_stages, require, score
+from mastaba.stages.base import Finish, Stage, check_stages, require, score, unchanged
 from mastaba.validation.calibration import probabilities, winners
 
 
@@ -56,12 +56,11 @@ class StagedClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> Array:
         """A calibrated probability per class, in the order of `classes_`."""
-        return probabilities(self._scores(X))
+        return self._scores(X, probabilities)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row."""
-        best = winners(self._scores(X))
-        return self.classes_[best]
+        return self._scores(X, self._labels)
 
     def check(self) -> None:
         """Raises ValueError unless the fitted parts fit together. `load` calls it."""
@@ -77,12 +76,15 @@ class StagedClassifier(ClassifierMixin, BaseEstimator):
         if "stages_" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
 
-    def _scores(self, X: Any) -> Array:
-        self._require_fitted()
-        return self._scored(self._values(X))
+    def _labels(self, scores: Array) -> Array:
+        return self.classes_[winners(scores)]
 
-    def _scored(self, values: Matrix) -> Array:
-        return score(self.stages_, values, thread_count(self.n_jobs))
+    def _scores(self, X: Any, finish: Finish = unchanged) -> Array:
+        self._require_fitted()
+        return self._scored(self._values(X), finish)
+
+    def _scored(self, values: Matrix, finish: Finish) -> Array:
+        return score(self.stages_, values, thread_count(self.n_jobs), finish)
 
 
 class Rows(NamedTuple):

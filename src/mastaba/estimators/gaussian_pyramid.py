@@ -16,13 +16,12 @@ from mastaba.errors import InputError
 from mastaba.estimators.base import Rows, TableClassifier, seed_of
 from mastaba.estimators.class_gaussians import ClassGaussians
 from mastaba.estimators.correlation import chain, pearson
-from mastaba.estimators.feature_reader import feature_reader, folded_scores
 from mastaba.estimators.reduction import MOST_LEVELS, Source, by_class, make_mask, reduce_groups, unfold
-from mastaba.stages.base import Flow, require, require_array, require_indices
+from mastaba.stages.base import Finish, Flow, require, require_array, require_indices
 from mastaba.stages.curves import Encode
 from mastaba.stages.linear import Linear
 from mastaba.stages.link import Link
-from mastaba.stages.standard import feature_names, standard_encoding
+from mastaba.stages.standard import feature_names, folded_scores, standard_encoding
 from mastaba.validation.calibration import probabilities
 from mastaba.validation.splits import positions
 
@@ -125,7 +124,10 @@ class GaussianPyramidSVC(TableClassifier):
             classes = [shuffled[own] for own in by_class(rows.codes[shuffled])]
             sampled = _sample(classes, rows.values.shape[1])
             encode = self._encoding(rows.values[sampled])
-            read = feature_reader(encode.curves, rows.values)
+
+            def read(some: Array) -> Array:  # a few rows at a time, so that the table is never copied whole
+                return encode.curves.evaluate(rows.values[some])
+
             features = read(sampled)
             self.pearson_ = pearson(features, threads)
             given = Source.of(features)[1:]
@@ -173,13 +175,13 @@ class GaussianPyramidSVC(TableClassifier):
         tags.classifier_tags.poor_score = True  # two columns become one
         return tags
 
-    def _scored(self, values: Matrix) -> Array:
+    def _scored(self, values: Matrix, finish: Finish) -> Array:
         encode, linear = self._parts()
         worthwhile = values.shape[0] * values.shape[1] > _FOLDING_CELLS
-        scores = folded_scores(encode.curves, linear, values) if worthwhile else None
+        scores = folded_scores(encode, linear, values) if worthwhile else None
         if scores is None:
-            return super()._scored(values)
-        return self.stages_[-1].apply(Flow(values, values, scores), 1).scores
+            return super()._scored(values, finish)
+        return finish(self.stages_[-1].apply(Flow(values, values, scores), 1).scores)
 
     def _parts(self) -> tuple[Encode, Linear]:
         self._require_fitted()

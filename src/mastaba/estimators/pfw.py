@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from scipy.special import ndtri
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
@@ -17,7 +18,7 @@ from mastaba.columns.labels import (
     sample_weights,
 )
 from mastaba.columns.plan import LARGEST_TRAINING_VALUE, refuse_beyond
-from mastaba.engine.arrays import Array, Matrix
+from mastaba.engine.arrays import Array, Matrix, canonical
 from mastaba.engine.threads import thread_count
 from mastaba.errors import InputError
 from mastaba.estimators import pfw_tallies as tallies
@@ -25,7 +26,6 @@ from mastaba.estimators.base import StagedClassifier
 from mastaba.estimators.frame_view import ColumnViews, matrix_of
 from mastaba.stages.base import require, require_array, score
 from mastaba.stages.profiles import Profiles
-from mastaba.validation.calibration import winners
 
 Model = TypeVar("Model", bound="PFWClassifier")
 
@@ -92,8 +92,7 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
 
     def predict(self, X: Any) -> Array:
         """The class of the highest mean degree. A tie goes to the smallest mean z."""
-        best = winners(score([self._profiles()], self._values(X), thread_count(self.n_jobs)))
-        return self.classes_[best]
+        return score([self._profiles()], self._values(X), thread_count(self.n_jobs), self._labels)
 
     def membership_degrees(self, X: Any) -> Array:
         """The mean degree of each row in each class, from 0 to 1. Gaps are left out of the mean."""
@@ -206,7 +205,8 @@ class PFWClassifier(TransformerMixin, StagedClassifier):
                         f"Column {name!r} does not hold numbers. TableModel(PFWClassifier()) takes any table."
                     )
         floats = [np.float64, np.float32]
-        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=floats, ensure_all_finite=False)
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=floats, ensure_all_finite=False)
+        return canonical(X) if sp.issparse(X) else X
 
 
 def keep_tallies(model: Model, classes: Array, moments: Array, evidence: Array) -> Model:

@@ -8,8 +8,9 @@ derivative of the held-out log loss at each slope of the link, then the weight t
 from functools import reduce
 
 import numpy as np
+import scipy.sparse as sp
 
-from mastaba.engine.arrays import Array, Matrix
+from mastaba.engine.arrays import Array, Matrix, stored
 from mastaba.engine.jit import compiled, compiled_strictly, inner
 from mastaba.engine.threads import checkpoint, spans, thread_map
 from mastaba.stages.link import Link
@@ -50,6 +51,7 @@ def tally(
     classes, rows = len(earlier), len(codes)
     step = max(16, _HELD_CELLS // values.shape[1])
     most = min(max(step, _FEWEST_HELD_ROWS), _MOST_HELD_ROWS)
+    step = most if sp.issparse(values) else step
     held = np.arange(rows) if rows <= most else np.random.default_rng(0).choice(rows, most, replace=False)
     batches = [held[start : start + step] for start in range(0, len(held), step)]
     folds = [(row_hashes(values[batch], 0) >> np.uint64(63)).view(np.int64) for batch in batches]
@@ -88,6 +90,8 @@ def link_of(moments: Array, evidence: Array) -> Link:
 
 def _moments(values: Matrix, groups: Array, weights: Array, count: int, threads: int) -> Array:
     rows, columns = values.shape
+    if sp.issparse(values):
+        return _stored_moments(*stored(values), groups, weights, no_moments(count, columns))
     step = max(1, BLOCK_CELLS // columns)
 
     def count_part(part: slice) -> Array:
@@ -101,6 +105,38 @@ def _moments(values: Matrix, groups: Array, weights: Array, count: int, threads:
 
     parts = spans(rows, min(_MOST_PARTS, rows // (_PART_ROWS_PER_GROUP * count)), step)
     return reduce(pooled, thread_map(count_part, parts, threads))
+
+
+@compiled_strictly
+def _stored_moments(
+    cells: Array, columns: Array, starts: Array, groups: Array, weights: Array, moments: Array
+) -> Array:
+    """Of a CSR matrix: those of its stored cells, one at a time (Welford), pooled with those of its zeros."""
+    zeros, absent = moments.copy(), np.zeros((len(moments), 2, moments.shape[2]))  # rows, and their weight
+    totals = np.zeros((len(moments), 2))
+    for row in range(len(groups)):
+        group, weight = groups[row], weights[row]
+        if weight == 0:
+            continue
+        totals[group, 0], totals[group, 1] = totals[group, 0] + 1, totals[group, 1] + weight
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            column, value = columns[cell], cells[cell]
+            absent[group, 0, column] -= 1
+            absent[group, 1, column] -= weight
+            if value == value:
+                before, offset = moments[group, WEIGHT, column], value - moments[group, MEAN, column]
+                share = weight / (before + weight)
+                moments[group, WEIGHT, column] += weight
+                moments[group, MEAN, column] += offset * share
+                moments[group, SQUARES, column] += offset * (before * share) * offset
+                moments[group, LOW, column] = min(moments[group, LOW, column], value)
+                moments[group, HIGH, column] = max(moments[group, HIGH, column], value)
+    for group in range(len(moments)):
+        for column in range(moments.shape[2]):
+            if totals[group, 0] + absent[group, 0, column]:
+                zeros[group, WEIGHT, column] = max(totals[group, 1] + absent[group, 1, column], 0.0)
+                zeros[group, LOW, column] = zeros[group, HIGH, column] = 0
+    return pooled(moments, zeros)
 
 
 @compiled_strictly

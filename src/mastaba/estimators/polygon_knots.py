@@ -5,7 +5,7 @@ import numpy as np
 from mastaba.engine.arrays import Array
 from mastaba.engine.hats import HatColumn
 from mastaba.engine.jit import compiled
-from mastaba.stages.curves import locate
+from mastaba.engine.lookup import locate
 
 _FEWEST_PIECES = 16
 _ROWS_PER_PIECE = 8  # finer pieces would be smoothed away, and cost more than their rows
@@ -31,9 +31,7 @@ def category_column(cells: Array, levels: int) -> tuple[Array, HatColumn]:
 
 def _located(cells: Array, knots: Array, usual: int) -> tuple[Array, Array, Array]:
     rows, values = _other_than(cells, knots[usual])
-    lefts, shares = np.empty(len(rows), np.uint16), np.empty(len(rows), np.float32)
-    locate(values, knots, lefts, shares)
-    return rows, lefts, shares
+    return rows, *locate(values, knots)
 
 
 @compiled

@@ -167,7 +167,7 @@ class SVC(StagedClassifier):
         self._require_fitted()
         if not self._calibrated:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
-        return probabilities(self._scores(X))
+        return self._scores(X, probabilities)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:

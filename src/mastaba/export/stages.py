@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from mastaba.engine.lookup import FARTHEST
 from mastaba.errors import InputError
 from mastaba.export.cells import cell_scores
 from mastaba.export.graph import Tensor
 from mastaba.export.kernels import kernel_values
 from mastaba.stages.base import Flow, Stage
 from mastaba.stages.cells import Cells
-from mastaba.stages.curves import FARTHEST, Curves, Encode, Polygons
+from mastaba.stages.curves import Curves, Encode, Polygons
 from mastaba.stages.linear import Linear, Mix
 from mastaba.stages.link import Link
 from mastaba.stages.pairs import PairSums, Votes

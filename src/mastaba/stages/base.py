@@ -1,13 +1,16 @@
 """A fitted model is a short list of stages. Rows flow through them: values, then features, then scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from mastaba.engine.arrays import Array, Matrix
+
+Finish = Callable[[Array], Array]  # from some rows' scores to a result for each
 
 _CHUNK_CELLS = 1 << 23  # bounds the memory that scoring needs, whatever the number of rows
 _LEAST_CHUNK_ROWS = 256
@@ -66,11 +69,21 @@ def flow_through(stages: Sequence[Stage], values: Matrix, threads: int) -> Flow:
     return flow
 
 
-def score(stages: Sequence[Stage], values: Matrix, threads: int) -> Array:
-    """The last stage's scores for every row."""
-    widest = max(stage.made_width for stage in stages)
-    parts = [flow_through(stages, chunk, threads).scores for chunk in chunks(values, widest)]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+def unchanged(scores: Array) -> Array:
+    return scores
+
+
+def score(stages: Sequence[Stage], values: Matrix, threads: int, finish: Finish = unchanged) -> Array:
+    """The last stage's scores for every row, or what `finish` makes of them, a chunk at a time."""
+    widest, rows = max(stage.made_width for stage in stages), values.shape[0]
+    parts = (finish(flow_through(stages, chunk, threads).scores) for chunk in chunks(values, widest))
+    first = next(parts)
+    if len(first) == rows:
+        return first
+    whole = np.empty((rows, *first.shape[1:]), first.dtype)
+    for start, part in zip(range(0, rows, len(first)), chain([first], parts), strict=True):
+        whole[start : start + len(part)] = part
+    return whole
 
 
 def check_stages(stages: Sequence[Stage], columns: int) -> Widths:

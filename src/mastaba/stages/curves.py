@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from mastaba.engine.arrays import Array, Matrix, dense
-from mastaba.engine.jit import compiled, inner
+from mastaba.engine import lookup
+from mastaba.engine.arrays import Array, Matrix, dense, stored
 from mastaba.engine.threads import checkpoint, thread_map
 from mastaba.stages.base import Flow, Stage, Widths, added_scores, require, require_array, require_indices
 
-FARTHEST = 1e6  # an extended tail levels off after this many lengths of its last piece
-_BLOCK_CELLS = 1 << 16
+_BLOCK_CELLS, _LEAST_BLOCK_ROWS = 1 << 16, 64
 _MOST_OUTPUTS = 1 << 20
 
 
@@ -73,18 +74,58 @@ class Curves:
         return np.repeat(self.columns, self.output_counts)
 
     def evaluate(self, values: Matrix, threads: int = 1, dtype: Any = np.float64) -> Array:
-        rows = values.shape[0]
+        """Of a sparse matrix, only the stored cells are looked up."""
+        rows, sparse = values.shape[0], sp.issparse(values)
+        width = max(self.width, values.nnz // max(rows, 1) if sparse else values.shape[1])
+        step = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // width)
+        if rows <= step:
+            return self._heights(values).astype(dtype, copy=False)
         out = np.empty((rows, self.width), dtype)
-        step = max(16, _BLOCK_CELLS // max(values.shape[1], self.width))
-        layout = self.columns, self.knot_counts, self.output_counts, self.firsts, self.extends
 
         def fill(start: int) -> None:
             checkpoint()
-            block = dense(values if rows <= step else values[start : start + step])
-            out[start : start + step] = _evaluate(block, *layout, self.knots, self.heights, self.width)
+            out[start : start + step] = self._heights(values[start : start + step])
 
         thread_map(fill, range(0, rows, step), threads)
         return out
+
+    @cached_property
+    def lines(self) -> Array | None:
+        """Where each column has just one straight line: its left knot, run, height there, rise and fill."""
+        each = np.arange(self.width)
+        apart = np.array_equal(self.columns, each) and np.array_equal(self.firsts, each)
+        if not (apart and (self.extends & (self.knot_counts == 2) & (self.output_counts == 1)).all()):
+            return None
+        (left, right), (below, above, fill) = self.knots.reshape(-1, 2).T, self.heights.reshape(-1, 3).T
+        return np.array([left, right - left, below, above - below, fill])
+
+    def _heights(self, values: Matrix) -> Array:
+        if self.lines is not None:
+            return lookup.along_lines(dense(values), self.lines)
+        polygons, at_zero = self._laid_out
+        out = at_zero.repeat(values.shape[0], axis=0)
+        if sp.issparse(values):
+            lookup.add_stored(*stored(values.tocsc()), polygons, out)
+        elif values.strides[0] < values.strides[1]:  # column by column, as a DataFrame's lie
+            lookup.add_every(dense(values.T).ravel(), 1, len(values), polygons, out)
+        else:
+            lookup.add_every(dense(values).ravel(), values.shape[1], 1, polygons, out)
+        return out
+
+    @cached_property
+    def _laid_out(self) -> tuple[tuple[Array, ...], Array]:
+        """The polygons as `lookup` takes them, and the outputs of a row of zeros."""
+        knots, outputs = self.knot_counts, self.output_counts
+        starts = [np.cumsum(sizes) - sizes for sizes in (knots, (knots + 1) * outputs, outputs)]
+
+        def polygons(firsts: Array, zeros: Array) -> tuple[Array, ...]:
+            layout = np.column_stack([self.columns, knots, outputs, firsts, self.extends, *starts])
+            return dense(layout, np.int64), dense(self.knots), dense(self.heights), zeros
+
+        zeros = np.zeros(outputs.sum())
+        lookup.add_every(np.zeros(1), 0, 0, polygons(starts[2], zeros.copy()), zeros[None])
+        places = np.arange(len(zeros)) + np.repeat(self.firsts - starts[2], outputs)
+        return polygons(self.firsts, zeros), dense(np.bincount(places, zeros, self.width)[None])
 
     def check(self, columns: int) -> None:
         require(isinstance(self.width, int) and 0 < self.width <= _MOST_OUTPUTS, "the curves' width is wrong")
@@ -139,53 +180,3 @@ class Polygons(Stage):
         self.curves.check(widths.values)
         require_array("the intercept", self.intercept, np.float64, self.curves.width)
         return added_scores(widths, self.curves.width)
-
-
-@inner
-def _place(value: float, knots: Array, first: int, count: int, extends: bool) -> tuple[Any, float]:
-    """The knot at or below `value`, and the share of the way to the next. A gap comes after the last."""
-    if value != value:
-        return count - 1, 1.0
-    left, span = np.uint64(first), np.uint64(count - 1)
-    while span > 1:
-        half = span >> np.uint64(1)
-        left += half * np.uint64(knots[left + half] <= value)  # no branch to mispredict
-        span -= half
-    share = (value - knots[left]) / (knots[left + np.uint64(1)] - knots[left])
-    reach = FARTHEST if extends else 0.0
-    return np.int64(left) - first, min(max(share, -reach), 1 + reach)
-
-
-@compiled
-def locate(values: Array, knots: Array, lefts: Array, shares: Array) -> None:
-    """Where each of one column's values falls among level-tailed knots."""
-    for row in range(len(values)):
-        lefts[row], shares[row] = _place(values[row], knots, 0, len(knots), False)
-
-
-@compiled
-def _evaluate(
-    values: Array,
-    columns: Array,
-    knot_counts: Array,
-    output_counts: Array,
-    firsts: Array,
-    extends: Array,
-    knots: Array,
-    heights: Array,
-    width: int,
-) -> Array:
-    out = np.zeros((len(values), width))
-    knot = height = 0
-    for curve in range(len(columns)):
-        count, outputs = knot_counts[curve], np.uint64(output_counts[curve])
-        column, first, extended = columns[curve], np.uint64(firsts[curve]), extends[curve]
-        for row in range(len(values)):
-            left, share = _place(values[row, column], knots, knot, count, extended)
-            at = np.uint64(height + left * output_counts[curve])
-            for output in range(outputs):
-                below = heights[at + output]
-                out[row, first + output] += below + share * (heights[at + outputs + output] - below)
-        knot += count
-        height += (count + 1) * output_counts[curve]
-    return out

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
-from mastaba.engine.arrays import Array, Matrix, dense
-from mastaba.engine.jit import compiled, inner
+from mastaba.engine.arrays import Array, Matrix, dense, stored
+from mastaba.engine.jit import borrowing, compiled, inner
 from mastaba.engine.threads import thread_map
 from mastaba.stages.base import Flow, Stage, Widths, added_scores, require, require_array
 
@@ -34,7 +35,9 @@ class Profiles(Stage):
 
     def degrees(self, features: Matrix, threads: int) -> Array:
         """Equation 17: the mean degree per row and class."""
-        return self._fill(_mean_degrees, features, len(self.means), threads)
+        if not sp.issparse(features):
+            return self._fill(_mean_degrees, features, len(self.means), threads)
+        return _stored_mean_degrees(*stored(features), self._table, self.printed)
 
     def each_degree(self, features: Matrix, threads: int) -> Array:
         """Equation 16: a degree per row, class and column, class by class."""
@@ -42,7 +45,11 @@ class Profiles(Stage):
 
     def ranks(self, features: Matrix, threads: int) -> Array:
         """The mean degrees, with ties going to the smallest mean z."""
-        return self._fill(_ranks, features, len(self.means), threads)
+        if not sp.issparse(features):
+            return self._fill(_ranks, features, len(self.means), threads)
+        ranks = self.degrees(features, threads)
+        _settle_stored(*stored(features), self._table, self.printed, ranks)
+        return ranks
 
     def apply(self, flow: Flow, threads: int) -> Flow:
         ranks = self.ranks(flow.features, threads)
@@ -56,14 +63,17 @@ class Profiles(Stage):
         require(isinstance(self.printed, bool), "the membership is unknown")
         return added_scores(widths, 1 if len(self.means) == 2 else len(self.means))
 
+    @cached_property
+    def _table(self) -> Array:
+        return np.array([self.means, 1 / np.maximum(self.deviations, 1e-300), self.lows, self.highs])
+
     def _fill(self, loop: Callable[..., None], features: Matrix, width: int, threads: int) -> Array:
         rows, step = features.shape[0], max(1, BLOCK_CELLS // features.shape[1])
-        table = np.array([self.means, 1 / np.maximum(self.deviations, 1e-300), self.lows, self.highs])
         out = np.empty((rows, width))
 
         def fill(start: int) -> None:
             block = slice(start, start + step)
-            loop(block_of(features, block), table, self.printed, out[block])
+            loop(block_of(features, block), self._table, self.printed, out[block])
 
         thread_map(fill, range(0, rows, step), threads)
         return out
@@ -123,26 +133,76 @@ def _mean_degrees(rows: Array, table: Array, printed: bool, out: Array) -> None:
 
 
 @compiled
+def _stored_mean_degrees(cells: Array, columns: Array, starts: Array, table: Array, printed: bool) -> Array:
+    """Of a CSR matrix: the degrees of a row of zeros, corrected for each stored cell."""
+    out, at_zero = np.empty((len(starts) - 1, table.shape[1])), np.empty(table.shape[2])
+    for group in range(table.shape[1]):
+        usual_total = usual_known = 0.0
+        for column in range(len(at_zero)):
+            at_zero[column], z = _degree(0.0, table, group, column, printed)
+            usual_total, usual_known = usual_total + at_zero[column], usual_known + (z == z)
+        for row in range(len(out)):
+            total, known = usual_total, usual_known
+            for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                column = columns[cell]
+                degree, z = _degree(cells[cell], table, group, column, printed)
+                total += degree - at_zero[column]
+                known -= (z != z) & ~np.isnan(table[0, group, column])
+            out[row, group] = min(max(total / max(known, 1.0), 0.0), 1.0)
+    return out
+
+
+@compiled
 def _ranks(rows: Array, table: Array, printed: bool, out: Array) -> None:
-    """Only classes that tie for the lead pay for their mean z."""
     _mean_degrees(rows, table, printed, out)
+    _mark_empty(table, out)
+    for row in range(len(rows)):
+        if _is_tied(out, row):
+            _break_tie(rows[row], table, printed, out[row])
+
+
+@compiled
+def _settle_stored(
+    cells: Array, columns: Array, starts: Array, table: Array, printed: bool, out: Array
+) -> None:
+    """Turns the mean degrees of a CSR matrix into ranks. Only a row with a tie is spelt out."""
+    _mark_empty(table, out)
+    values = np.empty(table.shape[2])
+    for row in range(len(out)):
+        if _is_tied(out, row):
+            values[:] = 0
+            for cell in range(starts[row], starts[row + 1]):
+                values[columns[cell]] = cells[cell]
+            _break_tie(values, table, printed, out[row])
+
+
+@inner
+def _mark_empty(table: Array, degrees: Array) -> None:
     for group in range(table.shape[1]):
         empty = True
-        for column in range(rows.shape[1]):
+        for column in range(table.shape[2]):
             empty &= np.isnan(table[0, group, column])
         if empty:
-            out[:, group] = EMPTY_SCORE
-    for row in range(len(rows)):
-        best = second = 2 * EMPTY_SCORE
-        for group in range(table.shape[1]):
-            best, second = max(best, out[row, group]), max(second, min(best, out[row, group]))
-        if best - second > _TIED or best == EMPTY_SCORE:
-            continue
-        for group in range(table.shape[1]):
-            if best - out[row, group] <= _TIED:
-                distance = known = 0.0
-                for column in range(rows.shape[1]):
-                    z = _degree(rows[row, column], table, group, column, printed)[1]
-                    distance += z if z < FARTHEST_Z else FARTHEST_Z if z == z else 0.0
-                    known += 1.0 if z == z else 0.0
-                out[row, group] -= TIE_WEIGHT * np.log(1 + (distance / known if known else FARTHEST_Z))
+            degrees[:, group] = EMPTY_SCORE
+
+
+@borrowing
+def _is_tied(degrees: Array, row: int) -> bool:
+    best = second = 2 * EMPTY_SCORE
+    for group in range(degrees.shape[1]):
+        best, second = max(best, degrees[row, group]), max(second, min(best, degrees[row, group]))
+    return best - second <= _TIED and best != EMPTY_SCORE
+
+
+@inner
+def _break_tie(values: Array, table: Array, printed: bool, degrees: Array) -> None:
+    """Only classes that tie for the lead pay for their mean z."""
+    best = degrees.max()
+    for group in range(len(degrees)):
+        if best - degrees[group] <= _TIED:
+            distance = known = 0.0
+            for column in range(len(values)):
+                z = _degree(values[column], table, group, column, printed)[1]
+                distance += z if z < FARTHEST_Z else FARTHEST_Z if z == z else 0.0
+                known += 1.0 if z == z else 0.0
+            degrees[group] -= TIE_WEIGHT * np.log(1 + (distance / known if known else FARTHEST_Z))

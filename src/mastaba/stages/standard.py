@@ -10,10 +10,13 @@ from mastaba.columns.cells import CATEGORY
 from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.arrays import Array, Matrix, dense
 from mastaba.engine.jit import compiled
+from mastaba.engine.lookup import FARTHEST
 from mastaba.stages.curves import Curve, Curves, Encode
+from mastaba.stages.linear import Linear
 
 MOST_ONE_HOT = 200  # rarer values of a column share one output
 _BLOCK_CELLS = 1 << 22
+_FAR_SCORE = 100
 
 
 def each_column(values: Matrix) -> Iterator[Array]:
@@ -48,6 +51,22 @@ def feature_names(encoding: Encode, plan: ColumnPlan, names: Sequence[str]) -> l
         levels = [*column.levels[: outputs - (outputs != len(column.levels))], "(other)"][:outputs]
         features += [f"{name}={level}" for level in levels] if column.kind == CATEGORY else [name]
     return features
+
+
+def folded_scores(encoding: Encode, linear: Linear, values: Matrix) -> Array | None:
+    """A linear model's scores by one product with the values themselves, which keeps sparse ones sparse.
+
+    None if there is text, a gap, a far-out value, or an offset that would drown its column.
+    """
+    if encoding.curves.lines is None:
+        return None
+    left, run, below, rise, _ = encoding.curves.lines
+    if np.abs(left / run).max() > FARTHEST:
+        return None
+    with np.errstate(all="ignore"):
+        scores = values @ (linear.weights * (rise / run)[:, None])
+    scores += linear.intercept + (below - left / run * rise) @ linear.weights
+    return scores if np.abs(scores).max() < _FAR_SCORE else None
 
 
 def _one_hot(index: int, levels: int, gap_is_commonest: bool) -> Curve:

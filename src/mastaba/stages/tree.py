@@ -10,7 +10,8 @@ from mastaba.engine.threads import checkpoint, spans, thread_map
 from mastaba.stages.base import require, require_array
 
 _ROWS_FOR_DIRECTION, _POWER_STEPS = 512, 6
-_CELLS_PER_THREAD = 1 << 17
+_CELLS_PER_THREAD = 1 << 15
+_TOGETHER = 32  # rows
 
 
 @dataclass(frozen=True)
@@ -111,15 +112,27 @@ def _along(features: Array, rows: Array, direction: Array) -> Array:
 def _route(
     features: Array, directions: Array, cuts: Array, children: Array, cells: Array, distances: Array
 ) -> None:
-    for row in range(len(features)):
-        node = across = 0
+    """A level at a time for many rows, so that their loads overlap."""
+    nodes, across = np.empty(_TOGETHER, np.int64), np.empty(_TOGETHER, np.int64)
+    for start in range(0, len(features), _TOGETHER):
+        count = min(_TOGETHER, len(features) - start)
+        for at in range(count):
+            nodes[at] = across[at] = 0
         for choice in range(2):
-            while node >= 0:
-                at, margin = np.uint64(node), -cuts[node]
-                for k in range(features.shape[1]):
-                    margin += features[row, k] * directions[at, k]
-                side = np.uint64(margin > 0)
-                if not choice and abs(margin) < distances[row]:
-                    distances[row], across = abs(margin), children[at, np.uint64(1) - side]
-                node = children[at, side]
-            cells[row, choice], node = -1 - node, across
+            moved = True
+            while moved:
+                moved = False
+                for at in range(count):
+                    if nodes[at] < 0:
+                        continue
+                    node, row, moved = np.uint64(nodes[at]), np.uint64(start + at), True
+                    margin = -cuts[node]
+                    for k in range(features.shape[1]):
+                        margin += features[row, k] * directions[node, k]
+                    side = np.uint64(margin > 0)
+                    nodes[at], other = children[node, side], children[node, np.uint64(1) - side]
+                    if not choice:
+                        across[at] += (other - across[at]) * (abs(margin) < distances[row])
+                        distances[row] = min(distances[row], abs(margin))
+            for at in range(count):
+                cells[start + at, choice], nodes[at] = -1 - nodes[at], across[at]

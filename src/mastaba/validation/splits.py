@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.engine.arrays import Array, Matrix, dense, stored
 from mastaba.engine.jit import compiled, inner
 from mastaba.errors import InputError
 
@@ -71,9 +71,7 @@ def row_hashes(values: Matrix, seed: int) -> Array:
     hashes = np.empty(values.shape[0], np.uint64)
     salt = np.uint64(seed + 1)
     if sp.issparse(values):
-        _hash_sparse(
-            dense(values.data), dense(values.indices, np.int64), dense(values.indptr, np.int64), salt, hashes
-        )
+        _hash_sparse(*stored(values), salt, hashes)
         return hashes
     step = max(1, _BLOCK_CELLS // values.shape[1])
     for start in range(0, len(hashes), step):
