@@ -69,9 +69,16 @@ def feed(X):
     ]
 
 
+def inputs_in(graph):
+    """onnxruntime warns of each constant that is not among them."""
+    inner = [inputs_in(part.g) for node in graph.node for part in node.attribute if part.HasField("g")]
+    return {name for node in graph.node for name in node.input}.union(*inner)
+
+
 def run(exported, X):
     onnx.checker.check_model(exported, full_check=True)
     assert [opset.domain for opset in exported.opset_import] == [""]
+    assert {constant.name for constant in exported.graph.initializer} <= inputs_in(exported.graph)
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     return session.run(None, dict(zip([end.name for end in session.get_inputs()], feed(X), strict=True)))
 

@@ -29,10 +29,12 @@ def cell_scores(stage: Cells, features: Tensor) -> Tensor:
     def visited(cell: Tensor, share: Tensor) -> Tensor:
         return graph.in_blocks(graph.op("Concat", cell.cast(float), share, features, axis=1), 1, visit)
 
+    if stage.tree.cells == 1:
+        rows = features.columns([0]).op("Shape")
+        return visited(graph.op("Expand", 0, rows), graph.op("Expand", 1.0, rows))
     own, other, distance = _route(stage.tree, features)
     across = (1.0 - distance / float(stage.reach)).op("Max", 0.0) / 2.0
-    scores = visited(own, 1.0 - across)
-    return scores if stage.tree.cells == 1 else scores + visited(other, across)
+    return visited(own, 1.0 - across) + visited(other, across)
 
 
 def _route(tree: Tree, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -51,7 +53,7 @@ def _route(tree: Tree, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return (node < 0).pick(node, taken), other, margin.op("Abs")
 
     shape = features.columns([0]).op("Shape")
-    own = other = graph.op("Expand", 0 if len(tree.cuts) else -1, shape)
+    own = other = graph.op("Expand", 0, shape)
     nearest, depth = graph.op("Expand", np.inf, shape), _depth(tree)
     for _ in range(depth):
         own, beside, distance = step(own)
@@ -62,7 +64,7 @@ def _route(tree: Tree, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _depth(tree: Tree) -> int:
-    depth, nodes = 0, np.arange(min(1, len(tree.cuts)))
+    depth, nodes = 0, np.zeros(1, int)
     while len(nodes):
         children = tree.children[nodes]
         depth, nodes = depth + 1, np.unique(children[children >= 0])

@@ -23,11 +23,12 @@ class Graph:
         self.constants: list[onnx.TensorProto] = []
         taken = set(reserved)
         self._names = (name for number in count() if (name := f"t{number}") not in taken)
-        self._bytes = 0
+        self._bytes, self._used = 0, set[str]()
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> "Tensor":
         """The result of one operator. An input that is no Tensor becomes a constant."""
         names = [(part if isinstance(part, Tensor) else self.constant(part)).name for part in inputs]
+        self._used.update(names)
         result = Tensor(self, next(self._names))
         self.nodes.append(helper.make_node(kind, names, [result.name], result.name, **attributes))
         return result
@@ -38,6 +39,10 @@ class Graph:
         self._bytes += array.nbytes
         self.constants.append(numpy_helper.from_array(array, tensor.name))
         return tensor
+
+    def used_constants(self) -> list[onnx.TensorProto]:
+        """onnxruntime prints a warning for any other."""
+        return [constant for constant in self.constants if constant.name in self._used]
 
     def require_room(self, size: int) -> None:
         if self._bytes + size > MOST_BYTES:

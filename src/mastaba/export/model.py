@@ -61,7 +61,7 @@ def to_onnx(model: Any) -> onnx.ModelProto:
         type(estimator).__name__,
         list(takes) if by_column else [typed("X", float, "rows", len(kinds))],
         [typed(outputs[0], labels.dtype, "rows"), typed(outputs[1], float, *shape)],
-        graph.constants,
+        graph.used_constants(),
     )
     exported = helper.make_model(
         whole,
