@@ -6,24 +6,39 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from mastaba.engine.panels import from_panels, panel_sums, to_panels
+from mastaba.engine.panels import Panels, from_panels, to_panels
+from mastaba.engine.points import Formula
 from mastaba.stages.tree import Tree
 
 
+def far_from_zero(rng, count, width):
+    return (rng.normal(size=(count, width)) / width + 500).astype(np.float32)
+
+
+def mostly_flags(rng, count, width):
+    flags = 0.7 * (rng.random((count, 60 + width)) < 0.03) - 3
+    return np.hstack([flags, rng.integers(0, 3, (count, 2)) / 4]).astype(np.float32)
+
+
+@pytest.mark.parametrize("make", [far_from_zero, mostly_flags])
 @given(st.integers(0, 999), st.integers(1, 40), st.integers(1, 5), st.booleans(), st.floats(0, 9))
-def test_panel_sums_equal_the_formula(seed, width, targets, manhattan, softness):
+def test_panel_sums_equal_the_formula(make, seed, width, targets, manhattan, softness):
     rng = np.random.default_rng(seed)
-    rows = (rng.normal(size=(23, width)) / width + 500).astype(np.float32)
-    vectors = [(rng.normal(size=(count, width)) / width + 500).astype(np.float32) for count in (70, 0, 700)]
+    vectors = [make(rng, count, width) for count in (70, 0, 700)]
+    rows = np.vstack([make(rng, 18, width), vectors[2][:5]])
     weights = [rng.normal(size=(len(part), targets)) for part in vectors]
     groups, picked = np.sort(rng.integers(0, 3, 40)), rng.integers(0, 23, 40)
-    panels = [np.concatenate([to_panels(part) for part in parts]) for parts in (vectors, weights)]
-    sums = panel_sums(rows, picked, groups, np.array([0, 2, 2, 13]), *panels, manhattan, softness)
+    parts = [np.concatenate([to_panels(part) for part in parts]) for parts in (vectors, weights)]
+    formula = Formula("manhattan" if manhattan else "exponential", 1.0, softness)
+    panels = Panels(np.array([0, 2, 2, 13]), *parts, formula)
+    assert panels.sparse == (make is mostly_flags)
+    sums = panels.sums(rows, picked, groups)
+    assert np.array_equal(panels.sums(rows, picked[-1:], groups[-1:]), sums[-1:])
     for row, group, found in zip(rows[picked], groups, sums, strict=True):
         apart = cdist([row], vectors[group], "cityblock" if manhattan else "sqeuclidean")[0]
         apart = apart if manhattan else np.sqrt(apart + softness) - np.sqrt(softness)
         assert found == pytest.approx(np.exp(-apart) @ weights[group], abs=5e-5)
-    assert np.array_equal(from_panels(panels[0])[:70], vectors[0])
+    assert np.array_equal(from_panels(parts[0])[:70], vectors[0])
 
 
 def descend(tree, node, row):

@@ -18,6 +18,7 @@ from mastaba.cli import main
 from mastaba.cluster import cells as shuffling
 from mastaba.cluster import connection, fitting, frames, pieces, reading
 from mastaba.cluster.table import has_natural_repeats
+from mastaba.engine.points import Workspace
 from mastaba.engine.progress import listening
 from mastaba.estimators.base import Rows
 from mastaba.estimators.pyramid import estimator as local
@@ -121,7 +122,7 @@ def same_cells(client, monkeypatch):
         for level, cells in zip(draft.levels, solved, strict=True):
             lines, pairs = route(draft, level, Rows(values, codes, weights[codes]), places, 1)
             for cell, rows in enumerate(members(pairs, len(cells))):
-                expected = solve_cell(level, cell, lines.take(rows), len(weights), 1)
+                expected = solve_cell(level, cell, lines.take(rows), len(weights), 1, Workspace())
                 for found, wanted in zip(cells[cell], expected, strict=True):
                     np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-7)
                 checked.append(cell)

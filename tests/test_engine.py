@@ -28,7 +28,6 @@ FORMULAS = {
 def test_blocks_and_sums_equal_the_formula(dtype, tolerance, formula, rows, others, width, sparse):
     rng = np.random.default_rng(rows)
     a, b = (rng.normal(size=(n, width)) * (rng.random((n, width)) < 0.3) for n in (rows, others))
-    sparse = sparse and formula.kind != "manhattan"
     left, right = Points(a, None, dtype, sparse), Points(sp.csr_matrix(b), None, dtype, sparse)
     expected, weights = FORMULAS[formula](a, b), rng.normal(size=(others, 3))
     scale = tolerance * max(1, np.abs(expected).max())

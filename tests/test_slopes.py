@@ -18,12 +18,12 @@ for fold in HELD:
     PULL[fold] -= PULL[fold].mean()
 
 
-def loss(kind, mix, ridge, softness):
+def loss(X, kind, mix, ridge, softness):
     Z = X @ mix
     soft = np.sqrt(cdist(Z, Z, "sqeuclidean") + softness) - np.sqrt(softness)
     K, total = np.exp(-(cdist(Z, Z, "cityblock") if kind == "manhattan" else soft)), 0
     for held in HELD:
-        root, y = np.linalg.cholesky(K[~held][:, ~held]), Y[~held]
+        root, y = np.linalg.cholesky(K[~held][:, ~held] + 1e-9 * np.eye((~held).sum())), Y[~held]
 
         def primal(w, root=root, y=y):
             slack = np.maximum(0, 1 - y * (root @ w[1:] + w[0]))
@@ -42,7 +42,8 @@ def difference(function):
 @pytest.mark.parametrize(
     ("kind", "full"), [("manhattan", False), ("exponential", False), ("exponential", True)]
 )
-def test_slopes_match_finite_differences(kind, full, monkeypatch):
+@pytest.mark.parametrize("X", [X, X * (np.abs(X) > 1.2)], ids=["dense", "mostly zero"])
+def test_slopes_match_finite_differences(X, kind, full, monkeypatch):
     for name in ("_TOLERANCE", "_ADJOINT_TOLERANCE"):
         monkeypatch.setattr(slopes, name, 1e-5)
     for name in ("_STEPS_PER_ROW", "_ADJOINT_STEPS_PER_ROW"):
@@ -53,7 +54,7 @@ def test_slopes_match_finite_differences(kind, full, monkeypatch):
     metric = np.array(
         [
             [
-                difference(lambda h, i=i, j=j: loss(kind, eye + h * np.outer(i, j), ridge, softness))
+                difference(lambda h, i=i, j=j: loss(X, kind, eye + h * np.outer(i, j), ridge, softness))
                 for j in eye
             ]
             for i in eye
@@ -61,7 +62,7 @@ def test_slopes_match_finite_differences(kind, full, monkeypatch):
     )
     assert found.metric == pytest.approx(metric if full else metric.diagonal(), abs=0.01)
     assert found.ridge == pytest.approx(
-        difference(lambda h: loss(kind, eye, ridge * (1 + h), softness)), abs=0.01
+        difference(lambda h: loss(X, kind, eye, ridge * (1 + h), softness)), abs=0.01
     )
-    by_softness = difference(lambda h: loss(kind, eye, ridge, softness * (1 + h)))
+    by_softness = difference(lambda h: loss(X, kind, eye, ridge, softness * (1 + h)))
     assert found.softness == pytest.approx(by_softness, abs=0.01)

@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 from mastaba.cluster.connection import finished, shared, worker_threads
 from mastaba.cluster.table import Part, Table
 from mastaba.engine.arrays import Array
+from mastaba.engine.points import Workspace
 from mastaba.engine.threads import single_threaded_blas
 from mastaba.estimators.base import Rows
 from mastaba.estimators.pyramid.planning import Draft
@@ -30,11 +31,11 @@ class _Job(NamedTuple):
     class_weights: Array
     records: tuple[np.dtype, ...]  # per level, a line as one run of bytes
 
-    def solve(self, level: int, cell: int, packed: bytes) -> Solved:
+    def solve(self, level: int, cell: int, packed: bytes, workspace: Workspace) -> Solved:
         records = np.frombuffer(packed, self.records[level])
         lines = Lines(*(records[name].copy() for name in Lines._fields))
         with single_threaded_blas():
-            return solve_cell(self.draft.levels[level], cell, lines, len(self.class_weights), 1)
+            return solve_cell(self.draft.levels[level], cell, lines, len(self.class_weights), 1, workspace)
 
 
 def solve_levels(draft: Draft, table: Table, class_weights: Array, sample: Part) -> list[list[Solved]]:
@@ -47,7 +48,7 @@ def solve_levels(draft: Draft, table: Table, class_weights: Array, sample: Part)
         for level, cell, solution in cells:
             solved[level][cell] = Solved(*map(_in_own_pages, solution))
     return [
-        [solution or job.solve(level, cell, b"") for cell, solution in enumerate(cells)]
+        [solution or job.solve(level, cell, b"", Workspace()) for cell, solution in enumerate(cells)]
         for level, cells in enumerate(solved)
     ]
 
@@ -96,8 +97,9 @@ def _frame(level: int, packed: Array, sizes: Array) -> pd.DataFrame:
 
 
 def _solve(job: _Job, parcels: pd.DataFrame) -> list[tuple[int, int, Solved]]:
+    workspace = Workspace()
     return [
-        (int(level), int(cell), job.solve(level, cell, b"".join(lines.tolist())))
+        (int(level), int(cell), job.solve(level, cell, b"".join(lines.tolist()), workspace))
         for (level, cell), lines in parcels.groupby(_KEY)["lines"]
     ]
 

@@ -13,6 +13,7 @@ from mastaba.engine.points import (
     BY_DISTANCE,
     Formula,
     Points,
+    Workspace,
     aligned_matrix,
     kernel_block,
     kernel_sum,
@@ -67,8 +68,7 @@ class Source:
     """A matrix of rows, laid out once per precision, and the layout that other rows need to meet them."""
 
     def __init__(self, matrix: Matrix, formula: Formula) -> None:
-        may_be_sparse = formula.kind != "manhattan"
-        self.sparse = may_be_sparse and sp.issparse(matrix) and pays_sparse(matrix)
+        self.sparse = sp.issparse(matrix) and pays_sparse(matrix)
         self.matrix = matrix.toarray() if sp.issparse(matrix) and not self.sparse else matrix
         self.centre = self.columns = None
         if self.sparse and matrix.shape[1] > max(matrix.nnz, _WIDE):
@@ -76,7 +76,7 @@ class Source:
         elif not self.sparse:
             movable = formula.kind in (*BY_DISTANCE, "linear")  # a shift changes the intercept at most
             self.centre = middle(self.matrix) if movable and len(self.matrix) else None
-            self.sparse = may_be_sparse and pays_sparse(self.matrix, self.centre)
+            self.sparse = pays_sparse(self.matrix, self.centre)
         self._points: dict[Any, Points] = {}
 
     def points(self, dtype: Any) -> Points:
@@ -100,9 +100,9 @@ class Computed(Kernel):
         self.rows = self.points.every if rows is None else rows
         self.dtype, self.cost = self.points.dtype, self.points.cost
 
-    def block(self, rows: Array, threads: int) -> Array:
+    def block(self, rows: Array, threads: int, workspace: Workspace | None = None) -> Array:
         rows = self.rows[rows]
-        return kernel_block(self.formula, self.points, rows, self.points, rows, threads)
+        return kernel_block(self.formula, self.points, rows, self.points, rows, threads, workspace)
 
     def sum(self, rows: Array, others: Array, weights: Array, threads: int) -> Array:
         left, right = (self.points, self.rows[rows]), (self.points, self.rows[others])
@@ -141,6 +141,13 @@ class Stored(Kernel):
         size, (reading, storing) = len(kernel) ** 2, _MEMORY_COSTS[len(kernel) <= _CACHED_ROWS]
         saving = values * (kernel.cost - reading)
         return size * kernel.dtype.itemsize <= cache_bytes and saving > size * (kernel.cost / 2 + storing)
+
+    @classmethod
+    def as_block(cls, kernel: Computed, threads: int, workspace: Workspace) -> "Stored":
+        """For pair steps on all rows at once, however many. It lasts until `workspace` is used again."""
+        stored = cls(kernel.block(np.arange(len(kernel)), threads, workspace), kernel)
+        stored.is_block = True
+        return stored
 
     @classmethod
     def of(cls, kernel: Kernel, threads: int) -> "Stored":

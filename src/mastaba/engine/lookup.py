@@ -54,9 +54,8 @@ def _add(polygons: Any, at: int, values: Array, rows: Array, lefts: Array, share
         row, left, share = np.uint64(rows[cell]), start + lefts[cell] * outputs, shares[cell]
         for output in range(outputs):
             below, above = item(heights, left + output), item(heights, left + outputs + output)
-            out[row, first + np.uint64(output)] += (
-                below + share * (above - below) - item(zeros, zero + output)
-            )
+            rise = below + share * (above - below) - item(zeros, zero + output)
+            out[row, first + np.uint64(output)] += rise
 
 
 @compiled_strictly

@@ -1,5 +1,6 @@
 """Rows laid out for the tiles, and kernel values between two sets of them."""
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Formula(NamedTuple):
     """linear: x·y; poly: (γ x·y + coef0)^degree; sigmoid: tanh(γ x·y + coef0); rbf: exp(-γ ‖x − y‖²);
 
     exponential: exp(-γ (√(‖x − y‖² + coef0) − √coef0)), which grows from Laplace's kernel towards the
-    Gaussian with coef0; manhattan: exp(-γ ‖x − y‖₁), for dense rows only.
+    Gaussian with coef0; manhattan: exp(-γ ‖x − y‖₁).
     """
 
     kind: str
@@ -88,10 +89,24 @@ def middle(matrix: Array) -> Array:
     return sample[len(sample) // 2].copy()
 
 
-def aligned_matrix(rows: int, columns: int, dtype: Any) -> Array:
+class Workspace(threading.local):
+    """Each thread's memory for one large matrix after another. New pages would cost more than the values."""
+
+    def __init__(self) -> None:
+        self._bytes = np.empty(0, np.uint8)
+
+    def empty(self, length: int, dtype: Any) -> Array:
+        size = length * np.dtype(dtype).itemsize
+        if size > len(self._bytes):
+            del self._bytes  # first, so that the two are never held together
+            self._bytes = np.empty(size + size // 4, np.uint8)  # pages that stay unused cost nothing
+        return self._bytes[:size].view(dtype)
+
+
+def aligned_matrix(rows: int, columns: int, dtype: Any, workspace: Workspace | None = None) -> Array:
     """Uninitialised, and padded on the right to whole lanes."""
     stride, size = padded(columns, dtype), np.dtype(dtype).itemsize
-    room = np.empty(rows * stride + CACHE_LINE, dtype)
+    room = (workspace or np).empty(rows * stride + CACHE_LINE, dtype)
     start = -room.ctypes.data % CACHE_LINE // size
     return room[start : start + rows * stride].reshape(rows, stride)
 
@@ -111,10 +126,16 @@ def kernel_sum(
 
 
 def kernel_block(
-    formula: Formula, left: Points, rows: Array, right: Points, others: Array, threads: int
+    formula: Formula,
+    left: Points,
+    rows: Array,
+    right: Points,
+    others: Array,
+    threads: int,
+    workspace: Workspace | None = None,
 ) -> Array:
     """K(right[others], left[rows]), padded as `aligned_matrix` pads."""
-    block = aligned_matrix(len(others), len(rows), left.dtype)
+    block = aligned_matrix(len(others), len(rows), left.dtype, workspace)
     weights, sums = np.empty((0, 0), left.dtype), np.empty((0, 0))
     # Copying a value across the diagonal costs about as much as 50 columns do.
     mirrored = left is right and rows is others and right.cost > 80

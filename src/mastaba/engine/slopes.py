@@ -15,7 +15,7 @@ from mastaba.engine.arrays import Array
 from mastaba.engine.dual import Problem
 from mastaba.engine.jit import compiled
 from mastaba.engine.pair_steps import pair_steps
-from mastaba.engine.points import Formula, Points, kernel_block
+from mastaba.engine.points import Formula, Points, kernel_block, middle, pays_sparse
 from mastaba.engine.threads import checkpoint
 
 _TOLERANCE, _STEPS_PER_ROW = 0.15, 10  # a slope needs no more than its sign and rough size
@@ -43,7 +43,10 @@ def loss_slopes(
 
     `loss_slope` maps the held-out scores, shaped as `signs`, to the loss's slope at each. γ must be 1.
     """
-    points = Points(features, features.mean(0), np.float32, sparse=False)
+    centred = np.subtract(
+        features, middle(features), np.empty(features.shape, np.float32), casting="same_kind"
+    )
+    points = Points(centred, None, np.float32, pays_sparse(centred))
     every, rows = points.every, len(features)
     block, held = kernel_block(formula, points, every, points, every, 1), held[:, None]
     labels = signs * ~held
@@ -69,11 +72,11 @@ def loss_slopes(
     by_log_kernel = weights.T @ (v - u).reshape(-1, rows).astype(np.float32)
     by_log_kernel *= kernel
     by_log_kernel[np.arange(len(support)), support] = 0
-    centred, by_ridge = points.arrays[0].reshape(rows, -1), -float((u * c * ridge).sum())
+    by_ridge = -float((u * c * ridge).sum())
     if formula.kind == "manhattan":
-        return Slopes(
-            -_absolute_differences(by_log_kernel, centred[support], centred.T.copy()), by_ridge, 0.0
-        )
+        columns = centred.T.copy()
+        from_zero = by_log_kernel.sum(0) @ np.abs(centred)
+        return Slopes(-from_zero - _beyond_zero(by_log_kernel, centred[support], columns), by_ridge, 0.0)
     metric, softness = _exponential(by_log_kernel, kernel, centred[support], centred, formula.coef0, full)
     return Slopes(metric, by_ridge, softness)
 
@@ -106,13 +109,14 @@ def _exponential(
 
 
 @compiled
-def _absolute_differences(pairs: Array, left: Array, right_columns: Array) -> Array:
-    """Per feature, the sum over all pairs of rows of the pair's weight times their difference."""
+def _beyond_zero(pairs: Array, left: Array, right_columns: Array) -> Array:
+    """Per feature, the weighted sum of all pairs' differences, less what it would be if `left` were 0."""
     totals = np.zeros(left.shape[1])
     for row in range(len(left)):
         for feature in range(left.shape[1]):
             total, value = np.float32(0), left[row, feature]
-            for other in range(pairs.shape[1]):
-                total += pairs[row, other] * abs(value - right_columns[feature, other])
+            for other in range(pairs.shape[1] if value else 0):
+                right = right_columns[feature, other]
+                total += pairs[row, other] * (abs(value - right) - abs(right))
             totals[feature] += total
     return totals

@@ -129,16 +129,28 @@ def _compare_one(
 
 
 @borrowing
-def _compare_sparse(points: Any, others: Array, panel: Array, slots: Array, tile: Array) -> None:
-    """Dot products, at the cost of the other rows' stored cells."""
+def _compare_sparse(
+    points: Any, others: Array, panel: Array, slots: Array, tile: Array, manhattan: bool
+) -> None:
+    """Dot products or L1 distances, at the cost of the other rows' stored cells."""
     data, columns, starts, _ = points
     lanes = lane_count(panel)
     for at in range(len(others)):
-        row, total = item(others, at), filled(panel, 0)
+        row, total = item(others, at), load(panel, 0) if manhattan else filled(panel, 0)
         for cell in range(item(starts, row), item(starts, row + 1)):
-            x = load(panel, (item(slots, item(columns, cell)) + 1) * lanes)
-            total = multiply_add(x, item(data, cell), total)
+            x, y = load(panel, (item(slots, item(columns, cell)) + 1) * lanes), item(data, cell)
+            total = total + (magnitude(x - y) - magnitude(x)) if manhattan else multiply_add(x, y, total)
         store(tile, at * lanes, total)
+
+
+@borrowing
+def _lay_l1_norms(points: Any, rows: Array, panel: Array) -> None:
+    data, _, starts, _ = points
+    for lane in range(len(rows)):
+        total = 0.0
+        for cell in range(starts[rows[lane]], starts[rows[lane] + 1]):
+            total += abs(item(data, cell))
+        panel[lane] = total
 
 
 @borrowing
@@ -211,10 +223,13 @@ def sweep(
     tile = room[(-np.intp(room.ctypes.data) % CACHE_LINE) // room.itemsize :]
     spare, panel = tile[TILE * lanes :], tile[(TILE + 1) * lanes :]
     totals, single = np.empty(targets * lanes), len(others) == 1 and not slot_count
+    manhattan = formula[0] == MANHATTAN
     for start in range(0, len(rows), lanes):
         own = rows[start : start + lanes]
         if not single:
             _lay_panel(left, own, panel, slots, np.bool_(True))
+        if manhattan and slot_count:
+            _lay_l1_norms(left, own, panel)
         for at in range(len(totals)):
             totals[at] = 0
         for first in range(0, len(others), TILE):
@@ -222,9 +237,9 @@ def sweep(
             if single:
                 _compare_one(formula[0], left, own, right, others[0], panel, tile)
             elif len(slots):
-                _compare_sparse(right, some, panel, slots, tile)
+                _compare_sparse(right, some, panel, slots, tile, manhattan)
             else:
-                _compare_dense(right, some, panel, tile, formula[0] == MANHATTAN)
+                _compare_dense(right, some, panel, tile, manhattan)
             _apply_formula(formula, right[3], some, panel, tile)
             if targets:
                 _add_weighted(tile, weights[first : first + TILE], spare, totals)

@@ -1,12 +1,14 @@
 """A kernel SVM per cell of a tree. Near a cut, the two cells' scores are blended."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from mastaba.engine.arrays import Array, dense
 from mastaba.engine.jit import compiled
-from mastaba.engine.panels import PANEL, panel_sums
+from mastaba.engine.panels import PANEL, Panels
+from mastaba.engine.points import Formula
 from mastaba.engine.threads import checkpoint, spans, thread_map
 from mastaba.stages.base import Flow, Stage, Widths, added_scores, require, require_array, require_indices
 from mastaba.stages.tree import Tree
@@ -14,6 +16,7 @@ from mastaba.stages.tree import Tree
 KERNELS = ("exponential", "manhattan")
 _WORK_PER_PART = 3e7  # multiply-adds: worth a thread, and soon enough done for Ctrl-C
 _LEAST_PART_ROWS = 64
+_SPARSE_PART_ROWS = 1024  # each reads little of a panel, so it takes many to pay for fetching it
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,23 @@ class Cells(Stage):
     def apply(self, flow: Flow, threads: int) -> Flow:
         features = dense(flow.features, np.float32)
         rows, cells, shares = visits(*self.tree.route(features, threads), self.reach, self.tree.cells)
-        model = dense(self.edges, np.int64), dense(self.vectors, np.float32), dense(self.weights, np.float32)
+        panels = self._panels
 
         def sums(span: slice) -> Array:
             checkpoint()
-            kernel = self.kernel == "manhattan", float(self.softness)
-            return panel_sums(features, rows[span], cells[span], *model, *kernel)
+            return panels.sums(features, rows[span], cells[span])
 
-        work = len(rows) * (self.vectors.size + self.weights.size) / self.tree.cells
-        parts = spans(len(rows), min(int(work / _WORK_PER_PART), len(rows) // _LEAST_PART_ROWS))
+        work = len(rows) * (panels.cost * len(self.vectors) * PANEL + self.weights.size) / self.tree.cells
+        least = min(_SPARSE_PART_ROWS, len(rows) // threads) if panels.sparse else 0
+        least = max(least, _LEAST_PART_ROWS)
+        parts = spans(len(rows), min(int(work / _WORK_PER_PART), len(rows) // least))
         found = sums(parts[0]) if len(parts) == 1 else np.concatenate(thread_map(sums, parts, threads))
         scores = _blended(found, dense(self.intercepts), rows, cells, shares, len(features))
         return Flow(flow.values, flow.features, scores + flow.scores)
+
+    @cached_property
+    def _panels(self) -> Panels:
+        return Panels(self.edges, self.vectors, self.weights, Formula(self.kernel, 1.0, self.softness))
 
     def check(self, widths: Widths) -> Widths:
         self.tree.check(widths.features)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from mastaba.engine.arrays import Array
+from mastaba.engine.points import Workspace
 from mastaba.engine.progress import announcer, printing
 from mastaba.engine.threads import single_threaded_blas, thread_count, thread_map
 from mastaba.estimators.base import Rows, TableClassifier, seed_of
@@ -156,6 +157,7 @@ def recipe_of(model: PyramidSVC, effort: str) -> Recipe:
 def _solve_levels(draft: Draft, rows: Rows, places: Array, classes: int, threads: int) -> list[list[Solved]]:
     announce, total, finished = announcer(), sum(level.tree.cells for level in draft.levels), []
     announce("Cells", 0, total)
+    workspace = Workspace()
 
     def solve_level(level: Level) -> list[Solved]:
         lines, pairs = route(draft, level, rows, places, threads)
@@ -163,7 +165,7 @@ def _solve_levels(draft: Draft, rows: Rows, places: Array, classes: int, threads
         at_once = min(threads, len(own), max(2, int(_KERNEL_BYTES / (4 * level.cell_size**2))))
 
         def solve_one(cell: int) -> Solved:
-            solved = solve_cell(level, cell, lines.take(own[cell]), classes, threads // at_once)
+            solved = solve_cell(level, cell, lines.take(own[cell]), classes, threads // at_once, workspace)
             finished.append(cell)
             announce("Cells", len(finished), total)
             return solved

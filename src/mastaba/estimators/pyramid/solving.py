@@ -8,7 +8,8 @@ from mastaba.columns.labels import signs
 from mastaba.engine.arrays import Array
 from mastaba.engine.dual import WORKING_SET, Problem, Solution, solve
 from mastaba.engine.kernels import Kernel, Stored, kernel_of
-from mastaba.engine.panels import panel_sums, to_panels
+from mastaba.engine.panels import Panels, to_panels
+from mastaba.engine.points import Workspace
 from mastaba.engine.threads import thread_map
 from mastaba.estimators.base import Rows
 from mastaba.estimators.pyramid.levels import Level
@@ -60,18 +61,19 @@ def members(pairs: Array, cells: int) -> list[Array]:
     return np.split(np.argsort(flat, kind="stable") // 2, np.cumsum(np.bincount(flat, minlength=cells))[:-1])
 
 
-def solve_cell(level: Level, cell: int, lines: Lines, classes: int, threads: int) -> Solved:
+def solve_cell(
+    level: Level, cell: int, lines: Lines, classes: int, threads: int, workspace: Workspace
+) -> Solved:
     """The result does not depend on the order of the lines."""
     lines = _lightened(merged(lines), max(1, level.kernel.ridge / LEAST_RIDGE))
     count = 1 + len(lines.codes) // (_OVERFULL * level.cell_size)
-    parts = [_solve_part(level, lines.take(slice(at, None, count)), classes, threads) for at in range(count)]
-    features = np.concatenate([lines.features[at::count] for at in range(count)])
+    shares = [lines.take(slice(at, None, count)) for at in range(count)]
+    parts = [_solve_part(level, share, classes, threads, workspace) for share in shares]
+    features = np.concatenate([share.features for share in shares])
     probes = level.probes.rows[slice(*np.searchsorted(level.probes.cells, [cell, cell + 1]))]
     first, last = (_averaged(features, list(solutions)) for solutions in zip(*parts, strict=True))
-    formula, edges = level.kernel.formula, np.array([0, len(first[0])])
-    kernel = formula.kind == "manhattan", formula.coef0
-    sums = panel_sums(level.probes.features, probes, 0 * probes, edges, first[0], first[1], *kernel)
-    return Solved(*last, sums + first[2])
+    panels = Panels(np.array([0, len(first[0])]), first[0], first[1], level.kernel.formula)
+    return Solved(*last, panels.sums(level.probes.features, probes, 0 * probes) + first[2])
 
 
 def merged(lines: Lines) -> Lines:
@@ -93,11 +95,13 @@ def _lightened(lines: Lines, most: float) -> Lines:
 
 
 def _solve_part(
-    level: Level, lines: Lines, classes: int, threads: int
+    level: Level, lines: Lines, classes: int, threads: int, workspace: Workspace
 ) -> tuple[list[Solution], list[Solution]]:
     """Per score, the solution without the held-out rows, and the one with them."""
     targets, ridge = signs(lines.codes, classes).T, row_ridges(level.kernel.ridge, lines.weights)
-    kernel = _kernel(level, lines, targets, threads) if len(ridge) and np.ptp(lines.codes) else None
+    kernel = (
+        _kernel(level, lines, targets, threads, workspace) if len(ridge) and np.ptp(lines.codes) else None
+    )
     inner = threads if len(targets) == 1 else 1
 
     def both(labels: Array) -> tuple[Solution, Solution]:
@@ -112,15 +116,13 @@ def _solve_part(
     return list(first), list(last)
 
 
-def _kernel(level: Level, lines: Lines, targets: Array, threads: int) -> Kernel:
+def _kernel(level: Level, lines: Lines, targets: Array, threads: int, workspace: Workspace) -> Kernel:
     """Stored where the rows that are likely to be support vectors would otherwise be computed too often."""
     kernel = kernel_of(lines.features, level.kernel.formula)
     support = np.minimum(0.7, 1.25 * (1 - np.abs(targets.mean(1)))).sum()
     computing, storing = _PASSES * support * kernel.cost, kernel.cost / 2 + _WRITING + _READING * support
     if len(kernel) <= WORKING_SET or (len(kernel) <= _MOST_STORED and storing < computing):
-        stored = Stored.of(kernel, threads)
-        stored.is_block = True
-        return stored
+        return Stored.as_block(kernel, threads, workspace)
     return kernel
 
 
