@@ -254,6 +254,14 @@ def test_a_straight_border_goes_on_past_the_data():
     assert PyramidSVC().fit(X[:1000], y[:1000]).score(10 * X[1000:], y[1000:]) > 0.95
 
 
+def test_distance_grows_where_the_thresholds_are():
+    X = np.random.default_rng(0).random((2000, 4))
+    y = (X[:, 0] > 0.3) & (X[:, 1] < 0.8)
+    encode = PyramidSVC(kernel="manhattan", polygons=False).fit(X, y).stages_[0]
+    below, above, far = encode.curves.evaluate(np.array([[x, 0.5, 0.5, 0.5] for x in (0.25, 0.35, 0.95)]))
+    assert np.abs(above - below).sum() > np.abs(far - above).sum()
+
+
 def test_a_checkerboard_among_noise():
     X = np.random.default_rng(0).random((4000, 12))
     y = (X[:, :2] * 8).astype(int).sum(1) % 2

@@ -28,6 +28,7 @@ class Slopes(NamedTuple):
     metric: Array  # by each feature's scale; or, in full, by E where the features become features @ (1 + E)
     ridge: float
     softness: float
+    cells: Array | None = None  # by each cell itself, for manhattan; equal cells of a column may pool theirs
 
 
 def loss_slopes(
@@ -69,14 +70,15 @@ def loss_slopes(
     room = np.where(free, np.inf, 0)
     u = _solve_all(block, ridge, pull, -room, room, stops, _ADJOINT_STEPS_PER_ROW)
 
-    by_log_kernel = weights.T @ (v - u).reshape(-1, rows).astype(np.float32)
+    by_ridge, adjoint = -float((u * c * ridge).sum()), (v - u).reshape(-1, rows).astype(np.float32)
+    if formula.kind == "manhattan":
+        sides = np.vstack([c.reshape(-1, rows).astype(np.float32), adjoint])
+        both_ways = sides.T @ np.roll(sides, len(adjoint), axis=0)
+        by_cell = _by_cell(both_ways, block, centred.T.copy()).T
+        return Slopes(np.einsum("ij,ij->j", by_cell, centred, dtype=float), by_ridge, 0.0, by_cell)
+    by_log_kernel = weights.T @ adjoint
     by_log_kernel *= kernel
     by_log_kernel[np.arange(len(support)), support] = 0
-    by_ridge = -float((u * c * ridge).sum())
-    if formula.kind == "manhattan":
-        columns = centred.T.copy()
-        from_zero = by_log_kernel.sum(0) @ np.abs(centred)
-        return Slopes(-from_zero - _beyond_zero(by_log_kernel, centred[support], columns), by_ridge, 0.0)
     metric, softness = _exponential(by_log_kernel, kernel, centred[support], centred, formula.coef0, full)
     return Slopes(metric, by_ridge, softness)
 
@@ -109,14 +111,21 @@ def _exponential(
 
 
 @compiled
-def _beyond_zero(pairs: Array, left: Array, right_columns: Array) -> Array:
-    """Per feature, the weighted sum of all pairs' differences, less what it would be if `left` were 0."""
-    totals = np.zeros(left.shape[1])
-    for row in range(len(left)):
-        for feature in range(left.shape[1]):
-            total, value = np.float32(0), left[row, feature]
-            for other in range(pairs.shape[1] if value else 0):
-                right = right_columns[feature, other]
-                total += pairs[row, other] * (abs(value - right) - abs(right))
-            totals[feature] += total
-    return totals
+def _by_cell(by_kernel: Array, kernel: Array, columns: Array) -> Array:
+    """Overwrites `by_kernel`. A column's slopes sum to 0, so one of its zeros takes the part of them all."""
+    slopes = np.zeros(columns.shape, np.float32)
+    for row in range(len(by_kernel)):
+        for other in range(len(by_kernel)):
+            by_kernel[row, other] *= kernel[row, other]
+        for feature in range(len(columns)):
+            total, value = np.float32(0), columns[feature, row]
+            for other in range(len(by_kernel) if value else 0):
+                pull, there = by_kernel[row, other], columns[feature, other]
+                total += pull if there > value else -pull if there < value else np.float32(0)
+            slopes[feature, row] = total
+    for feature in range(len(columns)):
+        rest, zero = 0.0, 0
+        for row in range(len(by_kernel)):
+            rest, zero = rest + slopes[feature, row], zero if columns[feature, row] else row
+        slopes[feature, zero] -= rest
+    return slopes

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mastaba.engine.arrays import Array, Matrix, dense
+from mastaba.estimators.pyramid.bending import Bends
 from mastaba.estimators.pyramid.features import scaled
 from mastaba.estimators.pyramid.recipe import Recipe
 from mastaba.estimators.pyramid.tuning import Sample, Tuned, tune
@@ -51,6 +52,7 @@ class Round(NamedTuple):
     held: Array  # a mask
     tuned_on: Array  # row numbers
     sample: Sample  # of those rows
+    polygons: Curves
     relevance: Array  # of each column
 
 
@@ -61,7 +63,13 @@ def plan_level(
     relevance = round_.relevance[curves.sources()] if len(curves.columns) else np.zeros(1)
     start = (1 + relevance / (relevance.mean() or 1)) ** _FIRST_GUESS
     rng = np.random.default_rng([seed, round_.number, KERNELS.index(kind)])
-    kernel = tune(kind, features[round_.tuned_on], start, round_.sample, recipe, rng)
+    tuned_on, bends = features[round_.tuned_on], None
+    if kind == "manhattan" and recipe.learn_metric:
+        bends = Bends(curves, round_.polygons, tuned_on, round_.relevance) or None
+    kernel = tune(kind, tuned_on, start, bends, round_.sample, recipe, rng)
+    if bends:
+        curves = bends.bent_curves()
+        features = curves.evaluate(round_.values, threads, np.float32)
 
     curves, kept = scaled(curves, kernel.scales), kernel.scales > 0
     features = dense(features[:, kept] * kernel.scales[kept].astype(np.float32), np.float32)

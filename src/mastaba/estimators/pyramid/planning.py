@@ -82,8 +82,8 @@ def plan(
         scores = score([polygons], sample.values, threads)
         held.append(Held(low, high, sample.codes[mask], sample.weights[mask], scores[mask]))
         announce("Tuning", number, len(bounds) - 1)
-        round_ = _round(number, sample, places, mask, scores, spreads)
-        levels += _plan_levels(columns, round_, polygons.curves, total_rows, recipe, seed, threads)
+        round_ = _round(number, sample, places, mask, polygons.curves, scores, spreads)
+        levels += _plan_levels(columns, round_, total_rows, recipe, seed, threads)
     if mask[top].any():
         fitted = problem.fit(start=fitted)
         polygons, spreads = problem.stage(fitted), problem.spreads(fitted)
@@ -110,7 +110,9 @@ def _held_bounds(codes: Array, places: Array, recipe: Recipe) -> list[float]:
     return [0.0, *places[(np.arange(1, rounds + 1) * count).astype(int)].tolist()]
 
 
-def _round(number: int, sample: Rows, places: Array, held: Array, scores: Array, spreads: Array) -> Round:
+def _round(
+    number: int, sample: Rows, places: Array, held: Array, polygons: Curves, scores: Array, spreads: Array
+) -> Round:
     rows = np.flatnonzero(~held)
     # Copies are adjacent. Each set is tuned on as one row, or a batch would hold too few distinct ones.
     firsts = np.flatnonzero(np.r_[True, (np.diff(places[rows]) != 0) | (np.diff(sample.codes[rows]) != 0)])
@@ -120,19 +122,20 @@ def _round(number: int, sample: Rows, places: Array, held: Array, scores: Array,
     misses = targets * np.maximum(0, 1 - targets * scores)
     hardness = ((misses**2).max(1) + _LEAST_HARDNESS) * weights
     relevance = np.hypot(spreads, pair_effects(sample.values, rows, misses, spreads))
-    return Round(number, sample.values, held, rows, Sample(codes, weights, places[rows], hardness), relevance)
+    return Round(
+        number, sample.values, held, rows, Sample(codes, weights, places[rows], hardness), polygons, relevance
+    )
 
 
 def _plan_levels(
     columns: ColumnPlan,
     round_: Round,
-    polygons: Curves,
     total_rows: int,
     recipe: Recipe,
     seed: int,
     threads: int,
 ) -> list[Level]:
-    curves = encodings(columns.columns, round_.values, polygons, round_.relevance)
+    curves = encodings(columns.columns, round_.values, round_.polygons, round_.relevance)
     share = max(1, threads // len(recipe.kernels))
     return thread_map(
         lambda kind: plan_level(kind, curves[kind], round_, total_rows, recipe, seed, share),

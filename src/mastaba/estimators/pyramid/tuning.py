@@ -12,6 +12,7 @@ from mastaba.engine.arrays import Array, dense
 from mastaba.engine.jit import compiled
 from mastaba.engine.points import Formula
 from mastaba.engine.slopes import Slopes, loss_slopes
+from mastaba.estimators.pyramid.bending import Bends
 from mastaba.estimators.pyramid.recipe import Recipe
 from mastaba.validation.calibration import log_loss
 
@@ -26,6 +27,7 @@ _RATES, _SCALE_RATE, _MIX_RATE = np.array([0.4, 0.8, 0.2]), 0.42, 0.15
 _MOMENTUM, _MEMORY = 0.5, 0.9
 _CAUTION = 0.2  # a feature whose slopes are this small beside the typical ones moves at half speed
 _PRIOR = 0.6  # how firmly the log scales are held to their start, in units of one row's loss
+_BEND_RATE, _BEND_PRIOR = 0.35, 0.1
 _MIX_FROM, _MOST_MIXED, _ROWS_PER_MIX_ENTRY = 0.3, 64, 12
 _NEGLIGIBLE = {"exponential": 0.05, "manhattan": 0.02}  # of a scale; less where all scales are small
 LEAST_RIDGE, _MOST_RIDGE = 1e-3, 1e6  # of one row; a lower ridge only stiffens the problem
@@ -55,16 +57,32 @@ def row_ridges(ridge: float, weights: Array) -> Array:
 
 
 def tune(
-    kind: str, features: Array, start: Array, sample: Sample, recipe: Recipe, rng: np.random.Generator
+    kind: str,
+    features: Array,
+    start: Array,
+    bends: Bends | None,
+    sample: Sample,
+    recipe: Recipe,
+    rng: np.random.Generator,
 ) -> Tuned:
-    """`start` is a guess at each feature's scale."""
+    """`start` is a guess at each feature's scale. `bends` are tuned too, in place."""
     search = _Search(kind, features, start if recipe.learn_metric else np.ones(len(start)), recipe)
     steps = round(recipe.steps * np.clip((len(features) / _ROWS_FOR_MORE_STEPS) ** 0.4, 1, _MOST_MORE_STEPS))
     draws = np.cumsum(sample.hardness)
     for done in np.arange(steps) / steps:
         kernel, full = search.kernel(), search.mix is not None and done >= _MIX_FROM
         rows = _batch(features, kernel, draws if done >= _GLOBAL_SHARE else None, recipe.batch, rng)
-        search.move(_slopes(features[rows], kernel, sample, rows, full, rng), min(1, 2 * (1 - done)))
+        batch, rate = features[rows], min(1, 2 * (1 - done))
+        if bends:
+            bends.bend(batch, places := bends.places(batch))
+        slopes = _slopes(batch, kernel, sample, rows, full, rng)
+        if not np.isfinite(slopes.metric.sum() + slopes.ridge + slopes.softness):
+            continue
+        search.move(slopes, rate)
+        if bends:
+            by_log_slope = bends.by_log_slope(places, slopes.cells * kernel.scales)
+            by_log_slope += _BEND_PRIOR * (bends.log_slopes - bends.start)
+            bends.log_slopes -= _BEND_RATE * rate * search.step("bends", by_log_slope)
     return _pruned(search.kernel())
 
 
@@ -92,9 +110,7 @@ class _Search:
         return Tuned(formula, scales * (gamma / typical), self.mix, float(ridge), float(gamma))
 
     def move(self, slopes: Slopes, rate: float) -> None:
-        by_scale, by_ridge, by_softness = slopes
-        if not np.isfinite(by_scale.sum() + by_ridge + by_softness):
-            return
+        by_scale, by_ridge, by_softness, _ = slopes
         if by_scale.ndim == 2 and self.mix is not None:
             mean, square = self._moments("mix", by_scale)
             change = _MIX_RATE * rate * mean / (np.sqrt(square.sum() / len(mean)) + 1e-30)
@@ -106,9 +122,13 @@ class _Search:
         )
         if self.recipe.learn_metric:
             drift = self.log_scales - self.start
-            mean, square = self._moments("scales", by_scale + _PRIOR * (drift - drift.mean()))
-            noise = np.sqrt(square) + _CAUTION * np.sqrt(square.mean()) + 1e-30
-            self.log_scales -= _SCALE_RATE * rate * mean / noise
+            by_scale = by_scale + _PRIOR * (drift - drift.mean())
+            self.log_scales -= _SCALE_RATE * rate * self.step("scales", by_scale)
+
+    def step(self, name: str, slope: Array) -> Array:
+        """Up to about 1 for each of many like settings, by how steady its slope has been."""
+        mean, square = self._moments(name, slope)
+        return mean / (np.sqrt(square) + _CAUTION * np.sqrt(square.mean()) + 1e-30)
 
     def _moments(self, name: str, slope: Array) -> tuple[Array, Array]:
         """The running mean of a slope, and of its square."""
