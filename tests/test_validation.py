@@ -68,3 +68,11 @@ def test_noise_seldom_beats_chance(classes):
         (300, classes - (classes == 2)),
     )
     assert 2 <= sum(beats_chance(rng.normal(size=shape), codes, weights) for _ in range(400)) <= 20
+
+
+def test_a_model_that_repeats_another_is_dropped():
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(20_000, 1))
+    codes = (logits[:, 0] + rng.logistic(size=len(logits)) > 0).astype(int)
+    twins = [logits + 0.02 * rng.normal(size=logits.shape) for _ in range(2)]
+    assert np.sort(blend(twins, codes, np.ones(len(codes)))) == pytest.approx([0, 1], abs=0.05)

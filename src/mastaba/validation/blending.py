@@ -8,7 +8,8 @@ from mastaba.validation.calibration import log_loss
 
 _USUAL_FACTOR = 1.0  # for scores that aim at ±1. Each factor is held to it as firmly as by one row
 _MOST_CELLS = 200_000
-_LEAST_SHARE = 0.06  # a model with less is not worth its time at prediction
+# Of the factors, and of the loss. A model with less of either is not worth its time at prediction.
+_LEAST_SHARE, _LEAST_GAIN = 0.06, 0.002
 _FEWEST_JUDGES = 15  # rows outside the largest class; fewer cannot show that a model is useless
 _CHANCE = 2.0  # in standard errors
 
@@ -27,14 +28,22 @@ def blend(scores: list[Array], codes: Array, weights: Array) -> Array:
         drift = factors - usual
         return (value + drift @ drift / 2) / rows, (excess.ravel() @ design + drift) / rows
 
-    def best(allowed: Array) -> Array:
+    def best(allowed: Array) -> tuple[Array, float]:
         bounds = [(1e-6, None) if on else (0, 0) for on in allowed] + [(None, None)]
         start = usual * np.append(allowed, 0)
-        return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x[:-1]
+        found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6)
+        return found.x[:-1], found.fun
 
-    factors = best(np.ones(len(scores), bool))
-    worthwhile = factors >= _LEAST_SHARE * factors.sum()
-    return factors if worthwhile.all() else best(worthwhile)
+    kept = np.ones(len(scores), bool)
+    factors, lowest = best(kept)
+    while kept.sum() > 1:
+        weakest = np.where(kept, factors, np.inf).argmin()
+        kept[weakest] = False
+        fewer, without = best(kept)
+        if factors[weakest] >= _LEAST_SHARE * factors.sum() and without > (1 + _LEAST_GAIN) * lowest:
+            break
+        factors = fewer
+    return factors
 
 
 def beats_chance(scores: Array, codes: Array, weights: Array) -> bool:
