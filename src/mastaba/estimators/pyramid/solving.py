@@ -21,6 +21,7 @@ from mastaba.validation.splits import row_hashes
 _TOLERANCE, _STEPS_PER_ROW = 0.2, 50  # scores are compared with ±1, and a tighter fit predicts no better
 _MOST_STORED = 10_500  # rows; their kernel matrix takes 440 MB
 _PASSES, _WRITING, _READING = 3.2, 8, 37  # as measured, and as `Points.cost` counts
+_LARGE, _WRITING_LARGE = 3600, 150  # past so many rows, few cells share the price of new pages
 _OVERFULL = 2  # times the cell size; past it a cell is solved in parts, which are averaged
 
 
@@ -120,7 +121,8 @@ def _kernel(level: Level, lines: Lines, targets: Array, threads: int, workspace:
     """Stored where the rows that are likely to be support vectors would otherwise be computed too often."""
     kernel = kernel_of(lines.features, level.kernel.formula)
     support = np.minimum(0.7, 1.25 * (1 - np.abs(targets.mean(1)))).sum()
-    computing, storing = _PASSES * support * kernel.cost, kernel.cost / 2 + _WRITING + _READING * support
+    writing = _WRITING if len(kernel) <= _LARGE else _WRITING_LARGE
+    computing, storing = _PASSES * support * kernel.cost, kernel.cost / 2 + writing + _READING * support
     if len(kernel) <= WORKING_SET or (len(kernel) <= _MOST_STORED and storing < computing):
         return Stored.as_block(kernel, threads, workspace)
     return kernel
