@@ -15,6 +15,7 @@ from mastaba.engine.points import KINDS, Formula, Points, kernel_block, kernel_s
 from mastaba.stages.base import require, require_array
 
 _FEW_ROWS = 8  # fewer rows would leave most lanes empty, so the vectors take the lanes instead
+_MANY_TARGETS = 16  # enough to vectorise along
 _MOST_DEGREE = 10_000
 _KINDS = set(KINDS) - {"manhattan"}  # only cells have that one
 
@@ -69,7 +70,11 @@ class Vectors:
                     self.formula, rows, rows.every, vectors, own, weights[start:stop], threads
                 )
         elif vectors.count:
-            block = kernel_block(self.formula, vectors, vectors.every, rows, rows.every, threads)
+            if vectors.sparse:  # to lay those on their side would be most of the work
+                turned = kernel_block(self.formula, rows, rows.every, vectors, vectors.every, threads)
+                block = dense(turned[:, : rows.count].T, turned.dtype)
+            else:
+                block = kernel_block(self.formula, vectors, vectors.every, rows, rows.every, threads)
             _add_groups(block, dense(weights), dense(groups, np.int64), sums)
         return sums
 
@@ -93,8 +98,15 @@ class Vectors:
 def _add_groups(block: Array, weights: Array, groups: Array, sums: Array) -> None:
     for row in range(len(block)):
         for group in range(len(groups) - 1):
+            own = range(np.uint64(groups[group]), np.uint64(groups[group + 1]))
+            if weights.shape[1] >= _MANY_TARGETS:
+                for vector in own:
+                    value = block[row, vector]
+                    for target in range(weights.shape[1]):
+                        sums[row, group, target] += value * weights[vector, target]
+                continue
             for target in range(weights.shape[1]):
                 total = 0.0
-                for vector in range(np.uint64(groups[group]), np.uint64(groups[group + 1])):
+                for vector in own:
                     total += block[row, vector] * weights[vector, target]
                 sums[row, group, target] = total
