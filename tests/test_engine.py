@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from mastaba.engine.dual import Problem, solve
 from mastaba.engine.kernels import Stored, kernel_of
 from mastaba.engine.points import Formula, Points, kernel_block, kernel_sum
+from mastaba.engine.working_sets import Chooser
 
 FORMULAS = {
     Formula("linear"): lambda a, b: a @ b.T,
@@ -79,6 +80,19 @@ def test_several_targets_with_ridges():
     for target in labels:
         problem = Problem.squared_hinge(target, rng.uniform(0.05, 5, 1500))
         assert_optimal(K, problem, solve(kernel, problem, 1e-3), 1e-3)
+
+
+def test_overlapping_classes_take_few_rounds(monkeypatch):
+    """Nearly every row must go to its cap. The worst rows alone move a few dozen at a time."""
+    rng, rounds = np.random.default_rng(0), []
+    X = rng.normal(size=(8000, 3))
+    y = np.sign(X[:, 0] + 2 * rng.normal(size=8000))
+    kernel, problem = kernel_of(X, Formula("rbf", 0.3)), Problem.hinge(y, np.ones(8000))
+    learn = Chooser.learn
+    monkeypatch.setattr(Chooser, "learn", lambda *arguments: rounds.append(learn(*arguments)))
+    solution = solve(kernel, problem, 1e-3)
+    assert solution.converged
+    assert len(rounds) < 40
 
 
 def test_rows_can_join_a_solved_problem():

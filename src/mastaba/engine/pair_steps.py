@@ -1,4 +1,4 @@
-"""The dual solver's compiled parts: choosing rows, and optimising them two at a time.
+"""Optimises some rows of the dual problem, two at a time.
 
 The choice of pairs is that of Fan, Chen and Lin, "Working Set Selection Using Second Order Information
 for Training Support Vector Machines". `dual.py` states the problem and its symbols.
@@ -23,7 +23,6 @@ from mastaba.engine.lanes import (
 )
 
 _BARRED = 1e30  # added to a residual, it takes the row out of a choice
-_BINS = 512
 
 
 @compiled_strictly
@@ -133,49 +132,3 @@ def solve_small(
             intercept(residual, part, low[span], high[span]) if top - bottom < tol else np.nan
         )
     return c, intercepts, steps
-
-
-@compiled
-def undecided(residual: Array, c: Array, low: Array, high: Array, top: float, bottom: float) -> Array:
-    """The rows that can rise from above `bottom`, or fall from below `top`."""
-    rows, count = np.empty(len(c) + 1, np.int64), 0
-    for k in range(len(c)):
-        rows[count] = k
-        count += ((c[k] < high[k]) & (residual[k] > bottom)) | ((c[k] > low[k]) & (residual[k] < top))
-    return rows[:count]
-
-
-@compiled
-def working_set(
-    residual: Array, c: Array, low: Array, high: Array, top: float, bottom: float, kept: Array, size: int
-) -> Array:
-    """`kept`, and the worst rows on each side up to `size` in all, found by a histogram of residuals."""
-    scale, rows = (_BINS - 1) / (top - bottom), len(c)
-    ranks, counts = np.empty((2, rows), np.int32), np.zeros((2, _BINS + 2), np.int64)
-    for k in range(rows):
-        # Rank 0 is only the very worst, so that the pair that defines the gap is always chosen.
-        rise, fall = (top - residual[k]) * scale, (residual[k] - bottom) * scale
-        ranks[0, k] = np.ceil(min(rise, 2.0 * _BINS) / 2) if c[k] < high[k] else _BINS + 1
-        ranks[1, k] = np.ceil(min(fall, 2.0 * _BINS) / 2) if c[k] > low[k] else _BINS + 1
-    taken = np.zeros(rows, np.bool_)
-    for k in kept:
-        taken[k], ranks[0, k], ranks[1, k] = True, _BINS + 1, _BINS + 1
-    for k in range(rows):
-        counts[0, np.uint32(ranks[0, k])] += 1
-        counts[1, np.uint32(ranks[1, k])] += 1
-    for side in range(2):
-        room, last = (size - len(kept)) // 2, 0
-        while last < _BINS and counts[side, last] < room:
-            room -= counts[side, last]
-            last += 1
-        share, due = room / max(counts[side, last], 1), 0.999  # ties are spread over the rows
-        for k in range(rows):
-            if ranks[side, k] <= last:
-                due += share if ranks[side, k] == last else 1.0
-                if due >= 1:
-                    taken[k], due = True, due - 1
-    chosen, count = np.empty(rows + 1, np.int64), 0
-    for k in range(rows):
-        chosen[count] = k
-        count += taken[k]
-    return chosen[:count]

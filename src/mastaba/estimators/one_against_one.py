@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mastaba.engine.arrays import Array, dense
-from mastaba.engine.dual import WORKING_SET, Problem, solve
+from mastaba.engine.dual import Problem, solve
 from mastaba.engine.kernels import Kernel
 from mastaba.engine.pair_steps import solve_small
 from mastaba.engine.progress import announcer
 from mastaba.engine.threads import checkpoint, thread_map
+from mastaba.engine.working_sets import WORKING_SET
 
 _SMALL_PAIR = 100  # rows, on average; below it a pair takes less time than calling the solver does
 _SMALL_PAIR_WORK = 5e6  # the same goes for a larger pair whose kernel costs less than this

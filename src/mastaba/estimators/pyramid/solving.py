@@ -6,11 +6,12 @@ import numpy as np
 
 from mastaba.columns.labels import signs
 from mastaba.engine.arrays import Array
-from mastaba.engine.dual import WORKING_SET, Problem, Solution, solve
+from mastaba.engine.dual import Problem, Solution, solve
 from mastaba.engine.kernels import Kernel, Stored, kernel_of
 from mastaba.engine.panels import Panels, to_panels
 from mastaba.engine.points import Workspace
 from mastaba.engine.threads import thread_map
+from mastaba.engine.working_sets import WORKING_SET
 from mastaba.estimators.base import Rows
 from mastaba.estimators.pyramid.levels import Level
 from mastaba.estimators.pyramid.planning import Draft
