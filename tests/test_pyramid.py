@@ -145,6 +145,14 @@ def test_sparse_input_gives_the_dense_model():
     assert np.array_equal(fast().fit(sparse, y).predict_proba(sparse), fast().fit(X, y).predict_proba(X))
 
 
+def test_predicting_adds_nothing_to_a_pickle():
+    X, y = mixed(400)
+    model = fast().fit(X, y)
+    before = len(pickle.dumps(model.stages_))
+    model.predict(X)
+    assert len(pickle.dumps(model.stages_)) == before
+
+
 def test_unseen_and_far_out_values_get_an_answer():
     model = fast().fit(*mixed(400))
     row = {"amount": 1e300, "town": "Thebes", "member": None, "day": pd.Timestamp("2200-01-01")}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -32,8 +33,16 @@ class Widths(NamedTuple):
     scores: int = 0
 
 
-class Stage(ABC):
-    """A frozen dataclass of arrays, plain values and other such dataclasses, saved field by field."""
+class Record:
+    """A frozen dataclass of arrays, plain values and other records, saved field by field."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the layouts that it has cached for compiled code."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+
+class Stage(Record, ABC):
+    """One step from a row's values towards its scores."""
 
     @property
     def made_width(self) -> int:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mastaba.engine.arrays import Array, dense
-from mastaba.engine.jit import compiled
+from mastaba.engine.jit import compiled, compiled_strictly
 from mastaba.engine.panels import PANEL, Panels
 from mastaba.engine.points import Formula
 from mastaba.engine.threads import checkpoint, spans, thread_map
@@ -85,7 +85,7 @@ def visits(pairs: Array, distances: Array, reach: float, count: int) -> tuple[Ar
     return rows, cells, shares
 
 
-@compiled
+@compiled_strictly
 def _blended(sums: Array, intercepts: Array, rows: Array, cells: Array, shares: Array, count: int) -> Array:
     scores = np.zeros((count, sums.shape[1]))
     for visit in range(len(rows)):

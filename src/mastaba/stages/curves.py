@@ -11,7 +11,16 @@ import scipy.sparse as sp
 from mastaba.engine import lookup
 from mastaba.engine.arrays import Array, Matrix, dense, stored
 from mastaba.engine.threads import checkpoint, thread_map
-from mastaba.stages.base import Flow, Stage, Widths, added_scores, require, require_array, require_indices
+from mastaba.stages.base import (
+    Flow,
+    Record,
+    Stage,
+    Widths,
+    added_scores,
+    require,
+    require_array,
+    require_indices,
+)
 
 _BLOCK_CELLS, _LEAST_BLOCK_ROWS = 1 << 16, 64
 _MOST_OUTPUTS = 1 << 20
@@ -28,7 +37,7 @@ class Curve(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Curves:
+class Curves(Record):
     """Many `Curve`s in flat arrays. Outputs that land in the same place add up."""
 
     columns: Array

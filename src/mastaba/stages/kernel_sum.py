@@ -12,7 +12,7 @@ from mastaba.engine.arrays import Array, Matrix, dense
 from mastaba.engine.jit import compiled
 from mastaba.engine.kernels import SINGLE_ROUNDING, Source, error_growth, suits_single
 from mastaba.engine.points import KINDS, Formula, Points, kernel_block, kernel_sum
-from mastaba.stages.base import require, require_array
+from mastaba.stages.base import Record, require, require_array
 
 _FEW_ROWS = 8  # fewer rows would leave most lanes empty, so the vectors take the lanes instead
 _MANY_TARGETS = 16  # enough to vectorise along
@@ -21,7 +21,7 @@ _KINDS = set(KINDS) - {"manhattan"}  # only cells have that one
 
 
 @dataclass(frozen=True)
-class Vectors:
+class Vectors(Record):
     """Rows to compare others with: an array of floats, or a canonical CSR matrix."""
 
     matrix: Any
@@ -37,9 +37,6 @@ class Vectors:
     @cached_property
     def _source(self) -> Source:
         return Source(self.matrix, self.formula)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: self.__dict__[name] for name in self.__dataclass_fields__}  # not the layouts
 
     def sums(self, features: Matrix, weights: Array, groups: Array, dtype: Any, threads: int) -> Array:
         """K(features, vectors) @ weights, as (rows, groups, targets). `groups` holds the groups' edges."""
