@@ -13,7 +13,8 @@ from mastaba.stages.standard import each_column
 MOST_FEATURES = 1000  # past this, the kernel gets the columns that the polygons lean on most
 _ROWS = 10_000
 _KNOTS = (1 - np.cos(np.linspace(0, np.pi, 56))) / 2  # as ranks; closer in the tails
-_MOST_ONE_HOT, _LEAST_COUNT = 40, 3
+_MOST_ONE_HOT, _LEAST_COUNT = 20, 3
+_VARIED = 10  # values; with more, a category's polygon says which of them are alike
 _FARTHEST_Z = 4.0
 _UNLIKE = 0.95  # a z-score and a rank that correlate less are both offered to the metric
 _MOST_TO_DOUBLE = 100  # columns
@@ -23,7 +24,7 @@ _STEP = 1.4  # between two values of a flag or a category: the distance between 
 def encodings(
     columns: Sequence[Column], values: Matrix, polygons: Curves, relevance: Array
 ) -> dict[str, Curves]:
-    """Each kernel's features, from shuffled rows. A category too varied to list also gets its polygon."""
+    """Each kernel's features, from shuffled rows. A category of many values also gets its polygon."""
     chosen = np.sort(np.argsort(-relevance, kind="stable")[:MOST_FEATURES])
     heights, pairs = {curve.column: curve.heights for curve in polygons}, []
     for index, cells in zip(chosen.tolist(), each_column(values[:_ROWS][:, chosen]), strict=True):
@@ -58,7 +59,7 @@ def _category(index: int, cells: Array, levels: int, polygon: Array | None) -> l
         both = [flags * _STEP, flags * _STEP]
     else:
         both = [flags * _STEP / 2**0.5, flags * _STEP / 2]
-    if polygon is not None and levels > _MOST_ONE_HOT:
+    if polygon is not None and levels > _VARIED:
         spread, directions = np.linalg.eigh((polygon.T * counts) @ polygon / len(cells))
         telling = polygon @ directions[:, -3:] / np.sqrt(spread[-1] or 1)
         both = [np.hstack([heights, telling]) for heights in both]
