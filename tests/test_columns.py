@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from mastaba import InputError
+from mastaba.columns.labels import encode_labels
 from mastaba.columns.plan import ColumnPlan
 
 FRAME = pd.DataFrame(
@@ -52,3 +53,9 @@ def test_a_bad_table_is_refused_with_the_place(table, message):
 def test_values_that_occur_once_among_many_are_not_kept():
     plan, _ = ColumnPlan.learn(pd.DataFrame({"id": [*map(str, range(100_000)), "7"]}))
     assert plan.columns[0].levels == ("7",)
+
+
+def test_text_that_differs_only_after_a_nul_stays_apart():
+    words = np.array(["a\0b", "a\0c", "a", "a\0b"], object)
+    assert encode_labels(words, 4)[1].tolist() == [1, 2, 0, 1]
+    assert ColumnPlan.learn(pd.DataFrame({"word": words}, dtype=object))[1].ravel().tolist() == [0, 2, 1, 0]

@@ -98,11 +98,19 @@ def level_of(cell: Any) -> str:
     return str(cell)
 
 
+def factorize(cells: Any) -> tuple[Array, Any]:
+    """`pd.factorize`. Without the added gap, pandas 2 would compare text only up to a NUL."""
+    if cells.dtype != object:
+        return pd.factorize(cells)
+    codes, distinct = pd.factorize(np.append(cells, None))
+    return codes[:-1], distinct
+
+
 def _factorize(cells: pd.Series) -> tuple[Array, list[Any]]:
     try:
-        codes, distinct = cells.factorize()
+        codes, distinct = factorize(cells)
     except (TypeError, NotImplementedError):  # lists and dicts in cells
-        codes, distinct = cells.map(str, na_action="ignore").factorize()
+        codes, distinct = factorize(cells.map(str, na_action="ignore"))
     return codes, distinct.tolist()
 
 

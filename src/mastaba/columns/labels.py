@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
+from mastaba.columns.cells import factorize
 from mastaba.engine.arrays import Array
 from mastaba.errors import InputError
 
@@ -30,9 +30,8 @@ def encode_labels(y: Any, rows: int) -> tuple[Array, Array]:
         raise InputError(f"Found input variables with inconsistent numbers of samples: {[rows, len(labels)]}")
     if labels.dtype.kind == "c":
         raise InputError("The labels are complex. Complex data not supported.")
-    # Hashing is quicker than sorting, but pandas 2 confuses some strings that NumPy can hold.
-    sort = labels.dtype.kind == "U"
-    codes, distinct = np.unique(labels, return_inverse=True)[::-1] if sort else pd.factorize(labels)
+    sort = labels.dtype.kind == "U"  # hashing is quicker, but would first make an object of each
+    codes, distinct = np.unique(labels, return_inverse=True)[::-1] if sort else factorize(labels)
     if codes.min() < 0:
         raise InputError(f"Row {codes.argmin()} has no label: y contains NaN or None.")
     if any(isinstance(label, float | np.floating) and not float(label).is_integer() for label in distinct):
