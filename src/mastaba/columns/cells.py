@@ -102,7 +102,7 @@ def factorize(cells: Any) -> tuple[Array, Any]:
     """`pd.factorize`. Without the added gap, pandas 2 would compare text only up to a NUL."""
     if cells.dtype != object:
         return pd.factorize(cells)
-    codes, distinct = pd.factorize(np.append(cells, None))
+    codes, distinct = pd.factorize(np.append(cells, np.array([None])))
     return codes[:-1], distinct
 
 
