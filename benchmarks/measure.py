@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from numba.core.event import install_recorder
 from PIL import Image
 
 _PALETTE = 64  # colours in a picture, which keeps its file small
@@ -36,7 +37,10 @@ def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 
 def best_time(job: Callable[[], Any]) -> tuple[float, Any]:
-    seconds, result = timed(job)
+    with install_recorder("numba:compile") as compiles:
+        seconds, result = timed(job)
+    if compiles.buffer:  # some inputs need loops that the warm-up did not
+        seconds, result = timed(job)
     if repeats := min(30, int(_ENOUGH / seconds)):
         seconds = min(seconds, timed(job, repeats)[0])
     return seconds, result
