@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import make_interp_spline
 
+from mastaba.columns.plan import ColumnPlan
 from mastaba.engine.lookup import FARTHEST
 from mastaba.stages.curves import Curve, Curves
+from mastaba.stages.standard import standard_encoding
 
 LAYOUTS = [np.asarray, np.asfortranarray, lambda X: np.repeat(X, 2, 1)[:, ::2], sp.csr_matrix]
 
@@ -50,3 +52,20 @@ def test_a_wide_table_is_read_in_blocks(layout, knots):
     assert (curves.lines is not None) == (knots == 2)
     found = curves.evaluate(layout(X), 2, np.float32)
     np.testing.assert_allclose(found, by_scipy(each, X, 400), rtol=1e-6, atol=1e-7)
+
+
+@given(
+    st.integers(0, 1000),
+    st.sampled_from(["mean", "median", "mode"]),
+    st.sampled_from([float, np.float32, int]),
+)
+def test_standard_features_of_any_number_type_equal_linear_interpolation(seed, impute, dtype):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(40, 4)) * [1, 0, 1e3, 1] + [0, 7, 1e6, 0]).astype(dtype)
+    X[-1, 3] = 1e15  # far beyond the rows that the encoding has seen
+    if dtype is not int:
+        X[rng.random(X.shape) < 0.2] = np.nan
+    plan, values = ColumnPlan.learn(X)
+    curves = standard_encoding(plan, values[:30], impute).curves
+    found = curves.evaluate(values)
+    np.testing.assert_allclose(found, by_scipy(curves, values.astype(float), found.shape[1]), atol=1e-9)

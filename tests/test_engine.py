@@ -72,13 +72,14 @@ def test_the_optimum_is_reached(rows, width, cost, tol, cache):
     assert_optimal(np.exp(-2 / width * cdist(X, X, "sqeuclidean")), problem, solution, tol)
 
 
-def test_several_targets_with_ridges():
+def test_several_targets_with_ridges_and_offsets():
     X, y, rng = noisy(1500, 80)
     labels = [y, -y, *(np.sign(X[:, column]) for column in range(6))]
     formula = Formula("manhattan", 0.1)
     K, kernel = FORMULAS[formula](X, X), Stored.of(kernel_of(X, formula), 2)
     for target in labels:
         problem = Problem.squared_hinge(target, rng.uniform(0.05, 5, 1500))
+        problem = problem._replace(target=target - rng.normal(size=1500) / 3)
         assert_optimal(K, problem, solve(kernel, problem, 1e-3), 1e-3)
 
 

@@ -26,7 +26,7 @@ def loss(X, kind, mix, ridge, softness):
     Z = X @ mix
     soft = np.sqrt(cdist(Z, Z, "sqeuclidean") + softness) - np.sqrt(softness)
     K, total = np.exp(-(cdist(Z, Z, "cityblock") if kind == "manhattan" else soft)), 0
-    for held in HELD:
+    for held in HELD:  # equal rows make K singular, so its diagonal gets a trace more
         root, y = np.linalg.cholesky(K[~held][:, ~held] + 1e-9 * np.eye((~held).sum())), Y[~held]
 
         def primal(w, root=root, y=y):

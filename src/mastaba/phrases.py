@@ -1,6 +1,6 @@
 """Users' values, and counts of them, as they stand in messages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 
 def shown(value: object) -> str:
@@ -11,9 +11,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def listed(values: Iterable[object], most: int = 10) -> str:
-    return first_few(list(map(shown, values)), most)
-
-
-def first_few(phrases: Sequence[str], most: int) -> str:
-    return ", ".join(phrases[:most]) + (f" and {len(phrases) - most:,} more" if len(phrases) > most else "")
+def listed(values: Iterable[object], most: int = 10, show: Callable[[object], str] = shown) -> str:
+    values = list(values)
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(show, values[:most])) + more

@@ -14,7 +14,7 @@ from mastaba.columns.cells import KINDS, NUMBER, Column
 from mastaba.columns.frames import as_table, records_of
 from mastaba.engine.arrays import Matrix
 from mastaba.errors import InputError
-from mastaba.phrases import first_few
+from mastaba.phrases import listed
 
 MOST_COLUMNS = 20_000
 LARGEST_TRAINING_VALUE = 1e150  # its square must still be a number
@@ -73,7 +73,7 @@ class ColumnPlan:
 
     def require_names(self, present: Container[str]) -> None:
         if missing := [name for name in self.names if name not in present]:
-            raise InputError(f"The table has no column {first_few(list(map(repr, missing)), 10)}.")
+            raise InputError(f"The table has no column {listed(missing, show=repr)}.")
 
     def check(self) -> None:
         if not self.columns or any(column.kind not in KINDS for column in self.columns):

@@ -37,6 +37,11 @@ class Formula(NamedTuple):
     degree: int = 1
 
 
+def less_centre(matrix: Array, centre: Array, dtype: Any) -> Array:
+    """Rounded to `dtype` only after centring."""
+    return np.subtract(matrix, centre, np.empty(matrix.shape, dtype), casting="same_kind")
+
+
 class Points:
     """Rows less a centre, in one precision, as a dense or a CSR matrix."""
 
@@ -48,8 +53,8 @@ class Points:
             data, columns, starts = dense(matrix.data, dtype), matrix.indices, matrix.indptr
         else:
             matrix = matrix.toarray() if sp.issparse(matrix) else matrix
-            if centre is not None:  # rounded only after centring
-                matrix = np.subtract(matrix, centre, np.empty(matrix.shape, dtype), casting="same_kind")
+            if centre is not None:
+                matrix = less_centre(matrix, centre, dtype)
             data, columns = dense(matrix, dtype).ravel(), _NO_COLUMNS
             starts = np.arange(0, (self.count + 1) * self.width, self.width)
             if sparse:

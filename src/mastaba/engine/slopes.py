@@ -15,7 +15,7 @@ from mastaba.engine.arrays import Array
 from mastaba.engine.dual import Problem
 from mastaba.engine.jit import compiled
 from mastaba.engine.pair_steps import pair_steps
-from mastaba.engine.points import Formula, Points, kernel_block, middle, pays_sparse
+from mastaba.engine.points import Formula, Points, kernel_block, less_centre, middle, pays_sparse
 from mastaba.engine.threads import checkpoint
 
 _TOLERANCE, _STEPS_PER_ROW = 0.15, 10  # a slope needs no more than its sign and rough size
@@ -44,9 +44,7 @@ def loss_slopes(
 
     `loss_slope` maps the held-out scores, shaped as `signs`, to the loss's slope at each. γ must be 1.
     """
-    centred = np.subtract(
-        features, middle(features), np.empty(features.shape, np.float32), casting="same_kind"
-    )
+    centred = less_centre(features, middle(features), np.float32)
     points = Points(centred, None, np.float32, pays_sparse(centred))
     every, rows = points.every, len(features)
     block, held = kernel_block(formula, points, every, points, every, 1), held[:, None]

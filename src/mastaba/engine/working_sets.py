@@ -13,7 +13,7 @@ WORKING_SET = 1024  # its block stays in cache, and a round still outweighs Pyth
 _LOCAL_ABOVE = 0.2  # the share of free rows at which neighbourhoods pay
 _SPREAD_ABOVE = 0.15  # the share of moved rows that reach their cap, at which a fair sample pays
 _FEW_MOVES = WORKING_SET // 10
-_GOLDEN = 0.618  # the step in a sample's phase, which then never repeats
+_GOLDEN = 0.618  # the step in a sample's phase, so that each sample falls between the last ones
 _BINS = 512
 
 

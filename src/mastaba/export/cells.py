@@ -23,7 +23,7 @@ def cell_scores(stage: Cells, features: Tensor) -> Tensor:
         start = cell.look_up(edges)
         stop = (line.columns(1) > 0.0).pick((cell + 1).look_up(edges), start)
         row = line.op("Slice", [2], [2 + stage.vectors.shape[1]], [1])
-        values = row_values(formula, row, vectors.op("Slice", start, stop, [1]), np.float32)
+        values = row_values(formula, row, vectors.op("Slice", start, stop, [1]))
         return (values @ weights.op("Slice", start, stop).cast(float) + cell.look_up(intercepts)) * share
 
     def visited(cell: Tensor, share: Tensor) -> Tensor:

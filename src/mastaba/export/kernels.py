@@ -29,11 +29,11 @@ def kernel_values(vectors: Vectors, features: Tensor) -> Tensor:
     return inner.op("Pow", float(formula.degree)) if formula.kind == "poly" else inner.op("Tanh")
 
 
-def row_values(formula: Formula, row: Tensor, columns: Tensor, dtype: Any = float) -> Tensor:
-    """K(row, vectors) for a single row and a kernel of distance. The vectors lie on their side."""
-    apart = columns - row.op("Transpose").cast(dtype)
+def row_values(formula: Formula, row: Tensor, columns: Tensor) -> Tensor:
+    """K(row, vectors) for a single row and a kernel of distance. The float32 vectors lie on their side."""
+    apart = columns - row.op("Transpose").cast(np.float32)
     distances = (apart.op("Abs") if formula.kind == "manhattan" else apart * apart).sum(0, keep=True)
-    return _of_distance(formula, distances, np.dtype(dtype).type).cast(float)
+    return _of_distance(formula, distances, np.float32).cast(float)
 
 
 def _of_distance(formula: Formula, distances: Tensor, number: Any = float) -> Tensor:

@@ -14,7 +14,7 @@ from mastaba.files import dates, numbers, words
 from mastaba.files.arrow import Cells, flags, holds, is_text
 from mastaba.files.source import Block, Source
 from mastaba.files.spelling import Speller, Stray
-from mastaba.phrases import first_few, listed, shown
+from mastaba.phrases import listed, shown
 
 ID = "ID"
 _SAMPLE_CELLS = 2000
@@ -92,7 +92,7 @@ def _merged(source: Source, counts: dict[str, int], name: str) -> dict[str, str]
     merged, kept = words.merges(counts)
     if merged:
         pairs = [f"{shown(rare)} into {shown(common)}" for rare, common in merged.items()]
-        source.note(f"In {shown(name)}, merged {first_few(pairs, 5)}. --keep-case keeps them apart.")
+        source.note(f"In {shown(name)}, merged {listed(pairs, 5, str)}. --keep-case keeps them apart.")
     if kept:
         groups = "; ".join(map(listed, kept[:5]))
         source.note(

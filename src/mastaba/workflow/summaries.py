@@ -9,7 +9,7 @@ import pandas as pd
 
 from mastaba.columns.cells import CATEGORY, KINDS
 from mastaba.files.reading import TARGET, TrainingTable
-from mastaba.phrases import counted, first_few, listed, shown
+from mastaba.phrases import counted, listed, shown
 from mastaba.workflow.comparison import BASELINE, Comparison
 from mastaba.workflow.evaluation import SCORES, Evaluation
 from mastaba.workflow.explanation import DRIVERS, Explanation
@@ -45,7 +45,7 @@ def of_table(table: TrainingTable) -> list[Section]:
         remarks.append(f"Kinds, values and gaps are those of a sample of {len(table.labels):,} rows.")
     unused = [f"{shown(name)} ({kind})" for name, kind in table.kinds.items() if kind not in (*KINDS, TARGET)]
     if unused:
-        remarks.append(f"Left out: {first_few(unused, 20)}. --keep COLUMN keeps one.")
+        remarks.append(f"Left out: {listed(unused, 20, str)}. --keep COLUMN keeps one.")
     return [Section(f"{title} ({', '.join(filter(None, form))})", *_columns(table), 3, remarks)]
 
 
